@@ -1,0 +1,49 @@
+"""The learned per-channel map."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from nica_lightning.activations.base import Activation
+from nica_lightning.errors import require
+
+
+class LearnedMap(Activation):
+    """`a₀x + Σⱼ aⱼ tanh(bⱼ(x - cⱼ))` with positive `a` and `b`, learned for each channel.
+
+    It starts near the identity. Row `i` of `weight`, `(channels, 1 + 3 terms)`, holds channel
+    `i`'s `log a₀`, `log a`, `log b` and `c`.
+    """
+
+    analytic = invertible = onto = True
+
+    def __init__(self, terms: int = 6) -> None:
+        super().__init__()
+        require(isinstance(terms, int) and terms > 0, f"terms must be 1 or more, not {terms}.")
+        self.terms = terms
+        self.resize(1)
+
+    def resize(self, channels: int) -> None:
+        centres = torch.linspace(-2.0, 2.0, self.terms) if self.terms > 1 else torch.zeros(1)
+        heights = torch.full_like(centres, math.log(0.3 / self.terms))
+        row = torch.cat([torch.tensor([-0.06]), heights, torch.zeros_like(centres), centres])
+        self.weight = nn.Parameter(row.repeat(channels, 1))
+
+    @staticmethod
+    def unpack(weight: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`a₀ (channels,)` and `a`, `b`, `c`, each `(channels, terms)`."""
+        log_a, log_b, c = weight[:, 1:].chunk(3, dim=1)
+        return weight[:, 0].exp(), log_a.exp(), log_b.exp(), c
+
+    def forward(self, x: Tensor) -> Tensor:
+        a0, a, b, c = self.unpack(self.weight)
+        return a0 * x + (a * (b * (x.unsqueeze(-1) - c)).tanh()).sum(-1)
+
+    def log_slope(self, x: Tensor) -> Tensor:
+        return self.with_log_slope(x)[1]
+
+    def with_log_slope(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        a0, a, b, c = self.unpack(self.weight)
+        t = (b * (x.unsqueeze(-1) - c)).tanh()
+        return a0 * x + (a * t).sum(-1), (a0 + (a * b * (1 - t * t)).sum(-1)).log()

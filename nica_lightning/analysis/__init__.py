@@ -1,0 +1,1 @@
+"""Stability and baselines, which refit."""

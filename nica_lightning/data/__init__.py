@@ -1,0 +1,1 @@
+"""Datamodules, file readers and synthetic mixings."""

@@ -1,0 +1,1 @@
+"""torchmetrics metrics and the plain functions behind them."""

@@ -1,0 +1,1 @@
+"""LightningModules, which join networks, priors, objectives and solvers."""

@@ -1,0 +1,1 @@
+"""Jacobian contrasts and reconstruction losses."""

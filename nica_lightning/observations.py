@@ -1,0 +1,44 @@
+"""What a datamodule reads, and what a model may ask of a datamodule."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass
+class Observations:
+    """Every row of a data set, in input order.
+
+    Attributes:
+        values: A table `(n, m)` with NaN in its gaps, or uint8 images `(n, C, H, W)`.
+        columns: A table's column names. Defaults to `x1` … `xm`.
+        labels: One label per row (a date, a file name), as a named index.
+        sources: The true sources `(n, k)`, where they are known. Used for scores only.
+        attributes: Known yes/no properties of each row. Used for scores only.
+        split: Row indices for `train`, `val` and `test`, where the data dictates them.
+    """
+
+    values: np.ndarray
+    columns: list[str] = field(default_factory=list)
+    labels: pd.Index | None = None
+    sources: np.ndarray | None = None
+    attributes: pd.DataFrame | None = None
+    split: dict[str, np.ndarray] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.columns and self.values.ndim == 2:
+            self.columns = [f"x{i + 1}" for i in range(self.values.shape[1])]
+
+    @property
+    def are_images(self) -> bool:
+        return self.values.ndim == 4
+
+
+class Data(Protocol):
+    """A datamodule after `setup`, as a model sees it."""
+
+    observations: Observations
+    rows: dict[str, np.ndarray]
+    """Indices of the usable rows in `train`, `val` and `test`. The last two may be empty."""

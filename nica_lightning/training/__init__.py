@@ -1,0 +1,1 @@
+"""The one fit function and its callbacks."""
