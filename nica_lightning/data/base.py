@@ -1,0 +1,101 @@
+"""The base class of datamodules."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+
+from nica_lightning.data.batches import Batches
+from nica_lightning.data.checks import usable_rows
+from nica_lightning.data.files import match_columns, read_table
+from nica_lightning.errors import require
+from nica_lightning.observations import Observations
+from nica_lightning.registry import Part
+
+# Of twenty equal stretches of the rows, these are held out. They are long, since neighbouring rows
+# of a time series are alike, and apart, since a series drifts.
+_STRETCHES, _VAL, _TEST = 20, (3, 10, 16), (7, 19)
+_TABLE_EVALUATION_ROWS = 8192
+
+
+class DataModule(Part, LightningDataModule):
+    """A data set. A subclass stores its arguments in `__init__` and defines `read`.
+
+    Args:
+        batch_size: Rows per optimiser step over all devices together.
+        holdout: Keep 15% of the rows for validation and 10% for testing.
+    """
+
+    observations: Observations
+    rows: dict[str, np.ndarray]
+
+    def __init__(self, batch_size: int = 256, holdout: bool = True) -> None:
+        super().__init__()
+        require(batch_size > 0, f"batch_size must be 1 or more, not {batch_size}.")
+        self.batch_size, self.holdout = batch_size, holdout
+
+    def read(self) -> Observations | np.ndarray:
+        """Every row. Runs on each rank, after one rank has run `prepare_data`."""
+        raise NotImplementedError(f"{type(self).__name__} must define read(self).")
+
+    def read_input(self, source: Any, columns: list[str]) -> Observations:
+        """New rows for a model that was fitted on `columns`, from a path, frame or array."""
+        return match_columns(read_table(source), columns)
+
+    def setup(self, stage: str = "fit") -> None:
+        if hasattr(self, "rows"):
+            return
+        found = self.read()
+        if not isinstance(found, Observations):
+            found = Observations(np.asarray(found, dtype=np.float64))
+        self.observations = found
+        if found.are_images:
+            usable = np.arange(len(found.values))
+        else:
+            usable = usable_rows(found.values, found.columns)
+        if found.split is None:
+            self.rows = contiguous_split(usable, self.holdout)
+        else:
+            given = {"val": usable[:0], "test": usable[:0], **found.split}
+            self.rows = {part: rows[np.isin(rows, usable)] for part, rows in given.items()}
+
+    def train_dataloader(self) -> Batches:
+        trainer = self.trainer
+        rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        rows = self.rows["train"]
+        batches = Batches(self.observations, rows, self.batch_size, _seed(), rank, world_size)
+        require(
+            len(rows) // len(batches) >= world_size,
+            f"A batch has fewer rows than the {world_size} devices that share it. "
+            "Raise --data.batch_size or use fewer devices.",
+        )
+        return batches
+
+    def val_dataloader(self) -> Batches:
+        return self._whole(self.rows["val"])
+
+    def test_dataloader(self) -> Batches:
+        return self._whole(self.rows["test"])
+
+    def predict_dataloader(self) -> Batches:
+        return self._whole(np.arange(len(self.observations.values)))
+
+    def _whole(self, rows: np.ndarray) -> Batches:
+        """Every rank scores every row, so no figure depends on the number of devices."""
+        size = self.batch_size if self.observations.are_images else _TABLE_EVALUATION_ROWS
+        return Batches(self.observations, rows, size)
+
+
+def _seed() -> int:
+    """The run's seed, which every rank shares."""
+    return torch.initial_seed()
+
+
+def contiguous_split(rows: np.ndarray, holdout: bool = True) -> dict[str, np.ndarray]:
+    """Training, validation and test rows, in long blocks. Too few rows are all for training."""
+    if not holdout or len(rows) < _STRETCHES:
+        return {"train": rows, "val": rows[:0], "test": rows[:0]}
+    stretch = np.arange(len(rows)) * _STRETCHES // len(rows)
+    val, test = np.isin(stretch, _VAL), np.isin(stretch, _TEST)
+    return {"train": rows[~(val | test)], "val": rows[val], "test": rows[test]}

@@ -1,0 +1,63 @@
+"""Generated mixtures with known sources."""
+
+import numpy as np
+import torch
+
+from nica_lightning import registry
+from nica_lightning.data.base import DataModule
+from nica_lightning.data.mixings import check_layers, mix
+from nica_lightning.errors import require
+from nica_lightning.observations import Observations
+from nica_lightning.registry import Spec
+
+_MOST_VALUES = 500_000_000
+
+
+class Synthetic(DataModule):
+    """Independent sources, mixed by layers of a random matrix and a per-channel distortion.
+
+    Args:
+        mixing: One letter a layer, first layer first: `A` and `B` are the paper's mixtures, `C`
+            is cubic, `E` exponential, `S` an inverse hyperbolic sine, and `L` linear.
+        n_sources: The number of sources.
+        n_samples: The number of rows.
+        prior: The sources' distribution.
+        n_channels: The number of columns, if there are more than sources.
+        noise: Gaussian noise, as a share of each column's deviation.
+        seed: Chooses the data set.
+        batch_size: Rows per optimiser step over all devices together.
+        holdout: Keep 15% of the rows for validation and 10% for testing.
+    """
+
+    def __init__(
+        self,
+        mixing: str = "A",
+        n_sources: int = 5,
+        n_samples: int = 10_000,
+        prior: Spec = "laplace",
+        n_channels: int | None = None,
+        noise: float = 0.0,
+        seed: int = 0,
+        batch_size: int = 256,
+        holdout: bool = True,
+    ) -> None:
+        super().__init__(batch_size, holdout)
+        self.mixing, self.prior, self.noise, self.seed = check_layers(mixing), prior, noise, seed
+        self.shape, self.n_channels = (n_samples, n_sources), n_channels or n_sources
+        require(n_sources > 0 and n_samples > 1, "Ask for at least one source and two samples.")
+        require(self.n_channels >= n_sources, "n_channels must be at least n_sources.")
+        require(noise >= 0 and seed >= 0, "noise and seed must be 0 or more.")
+        require(
+            max(n_samples, self.n_channels) * self.n_channels <= _MOST_VALUES,
+            f"The limit is {_MOST_VALUES:,} values. Ask for fewer samples or channels.",
+        )
+
+    def read(self) -> Observations:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
+            sources = registry.build("priors", self.prior).sample(self.shape).double().numpy()
+        rng = np.random.default_rng(self.seed)
+        x = mix(sources, self.mixing, rng, self.n_channels)
+        if self.noise:
+            x = x + self.noise * x.std(0) * rng.standard_normal(x.shape)
+        return Observations(x, sources=sources)

@@ -1,0 +1,186 @@
+"""The base class of models."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from nica_lightning.errors import NicaError
+from nica_lightning.metrics.mcc import MCC, match
+from nica_lightning.observations import Data
+from nica_lightning.registry import Part
+from nica_lightning.theory import Theory
+
+_ORDERING_ROWS = 512
+
+
+class Model(Part, LightningModule):
+    """A generative model with independent sources.
+
+    Its life: `__init__` stores plain arguments; `prepare` sees the data and calls `build`;
+    Lightning trains it; `finish` fixes the order and sign of its sources. To load a checkpoint,
+    `build` is given what `structure` returned, and the weights are then copied in.
+
+    A subclass works in its own *latents* (`encode`, `decode`, `sample_latents`). Everyone else
+    uses `to_sources`, `to_data` and `sample`, in which sources are ordered and signed.
+
+    Attributes:
+        monitor: A logged validation loss; the weights at its lowest are the ones that are kept.
+            `None` keeps the last.
+        epochs: How long to train if the Trainer does not say; -1 if the model stops by itself.
+        chunk_rows: How many rows go through the model at once outside training.
+    """
+
+    monitor: str | None = "val_loss"
+    epochs: int = 100
+    chunk_rows: int = 16384
+
+    order: Tensor
+    sign: Tensor
+    median: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.built = False
+        self.continued = False
+        # Every rank validates on every row, so there is nothing to gather.
+        self.pearson = MCC("pearson", sync_on_compute=False)
+        self.spearman = MCC("spearman", sync_on_compute=False)
+        for name in ("order", "sign", "median"):
+            self.register_buffer(name, torch.empty(0))
+
+    # What a subclass defines
+
+    def prepare(self, data: Data) -> None:
+        """Create the networks and the preprocessing for this data. Runs on every rank."""
+        self.build({"shape": list(data.observations.values.shape[1:])})
+
+    def build(self, structure: dict[str, Any]) -> None:
+        """Create the networks from plain values. `shape` is the shape of one row."""
+        raise NotImplementedError
+
+    def structure(self) -> dict[str, Any]:
+        """The plain values from which `build` makes networks that fit the current weights."""
+        raise NotImplementedError
+
+    def encode(self, x: Tensor) -> Tensor:
+        """Rows as the datamodule gives them to latents `(n, k)`."""
+        raise NotImplementedError
+
+    def decode(self, z: Tensor) -> Tensor:
+        """Latents to rows in the data's units (0 to 255 for images); NaN if there is none."""
+        raise NotImplementedError
+
+    def sample_latents(self, n: int) -> Tensor:
+        """`(n, k)` draws from the prior."""
+        raise NicaError(f"Sampling needs {type(self).__name__} to define sample_latents(self, n).")
+
+    def theory(self) -> Theory:
+        """What theory promises for the model as it now is."""
+        return Theory("no guarantee", "the model does not state one")
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values for `summary.json`: what the fit chose and found."""
+        return {}
+
+    # What everyone else uses
+
+    def to_sources(self, x: Tensor) -> Tensor:
+        """Rows to ordered and signed sources `(n, k)`."""
+        z = self.encode(x)
+        return z[:, self.order] * self.sign if len(self.order) else z
+
+    def to_data(self, s: Tensor) -> Tensor:
+        """The inverse of `to_sources`."""
+        return self.decode((s * self.sign)[:, self.order.argsort()] if len(self.order) else s)
+
+    def sample(self, n: int) -> Tensor:
+        """`n` new rows."""
+        return self.decode(self.sample_latents(n))
+
+    @torch.no_grad()
+    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: np.ndarray) -> np.ndarray:
+        """`function` of `rows`, array to array, in memory that does not grow with them."""
+        parts = []
+        for start in range(0, max(len(rows), 1), self.chunk_rows):
+            chunk = torch.from_numpy(np.array(rows[start : start + self.chunk_rows]))
+            parts.append(function(chunk.to(self.device)).cpu().numpy())
+        return np.concatenate(parts)
+
+    def continue_from(self, earlier: "Model") -> None:
+        """Start from a fitted model's weights, and keep the order and sign of its sources."""
+        self.restore(earlier.structure(), earlier.state_dict())
+        self.continued = True
+
+    def restore(self, structure: dict[str, Any], weights: dict[str, Tensor]) -> None:
+        """Become the model that gave this `structure()` and `state_dict()`."""
+        device = self.device
+        self.build(structure)
+        self.built = True
+        for name in ("order", "sign", "median"):
+            setattr(self, name, weights[name].clone())
+        self.load_state_dict(weights)
+        self.to(device)
+
+    @torch.no_grad()
+    def finish(self, data: Data) -> None:
+        """Order the sources by how much the data changes without each, and sign them."""
+        z = self._latents(data)
+        median = z.median(0).values
+        if not (self.continued and len(self.order) == z.shape[1]):
+            self.order, self.sign = self._arrangement(data, z, median)
+        self.median = median[self.order] * self.sign
+
+    def align(self, data: Data, reference: np.ndarray) -> None:
+        """Reorder and flip the sources to match `reference`, their values on `probe_rows`."""
+        z = self._latents(data)
+        if z.shape[1] == reference.shape[1]:
+            _, columns, correlation = match(z.cpu(), reference, "spearman")
+            self.order = torch.as_tensor(columns, device=self.device)
+            self.sign = torch.as_tensor(np.where(correlation < 0, -1.0, 1.0)).to(z)
+
+    @staticmethod
+    def probe_rows(data: Data) -> np.ndarray:
+        """The training rows, or an even share of them where they are many."""
+        rows, most = data.rows["train"], 4096 if data.observations.are_images else 100_000
+        return data.observations.values[rows[:: -(-len(rows) // most)]]
+
+    def _latents(self, data: Data) -> Tensor:
+        return torch.from_numpy(self.in_chunks(self.encode, self.probe_rows(data))).to(self.device)
+
+    def _arrangement(self, data: Data, z: Tensor, median: Tensor) -> tuple[Tensor, Tensor]:
+        images = data.observations.are_images
+        z = z[:: -(-len(z) // (32 if images else _ORDERING_ROWS))]
+        whole = self.decode(z).flatten(1)
+        # Columns may differ in unit, pixels do not.
+        unit = 1.0 if images else whole.std(0).nan_to_num().clamp_min(1e-300)
+        effects, signs = [], []
+        for i in range(z.shape[1]):
+            dropped = z.clone()
+            dropped[:, i] = median[i]
+            change = ((whole - self.decode(dropped).flatten(1)) / unit).nan_to_num()
+            by_column = change.square().mean(0)
+            effects.append(by_column.sum())
+            signs.append((change[:, by_column.argmax()] * (z[:, i] - median[i])).sum() < 0)
+        order = torch.stack(effects).argsort(descending=True, stable=True)
+        return order, (1 - 2 * torch.stack(signs).to(z))[order]
+
+    # Lightning's hooks
+
+    def setup(self, stage: str) -> None:
+        if not self.built:
+            self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
+            self.built = True
+
+    def log_mcc(self, stage: str, latents: Tensor, batch: dict[str, Tensor]) -> None:
+        """Log `{stage}_mcc` and `{stage}_mcc_spearman`, if the batch has the true sources."""
+        if "s" in batch:
+            for name, metric in (("mcc", self.pearson), ("mcc_spearman", self.spearman)):
+                metric.update(latents, batch["s"])
+                self.log(f"{stage}_{name}", metric, batch_size=len(latents))
+
+    def predict_step(self, batch: dict[str, Tensor], batch_idx: int = 0) -> Tensor:
+        return self.to_sources(batch["x"])

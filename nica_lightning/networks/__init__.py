@@ -1,0 +1,19 @@
+"""Plain torch modules: invertible networks, encoders and decoders."""
+
+from importlib import import_module
+
+from nica_lightning.errors import require
+from nica_lightning.networks.base import FlowNetwork
+
+FLOW_NETWORKS = {
+    "dense": "dense.DenseNetwork",
+    "linear": "dense.LinearNetwork",
+}
+
+
+def flow_network(name: str) -> type[FlowNetwork]:
+    """The invertible network that `--model.network` names."""
+    choices = ", ".join(FLOW_NETWORKS)
+    require(name in FLOW_NETWORKS, f"Unknown network '{name}'. Choose from: {choices}.")
+    module, _, cls = FLOW_NETWORKS[name].partition(".")
+    return getattr(import_module(f"{__name__}.{module}"), cls)

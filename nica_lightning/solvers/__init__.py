@@ -1,0 +1,1 @@
+"""The optimisers that work on all rows at once, and their schedules."""
