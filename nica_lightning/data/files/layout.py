@@ -1,0 +1,189 @@
+"""Where a table starts on the page: past its titles, and under which header."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import accumulate, zip_longest
+
+import numpy as np
+
+from nica_lightning.data.files.cells import is_gap, is_number, to_number, unescape
+from nica_lightning.data.files.dates import is_date
+from nica_lightning.errors import NicaError, warn
+
+HEAD_ROWS = 400
+Row = list[str]
+
+
+@dataclass
+class Layout:
+    """The header's names (None without one), the first data row, and the columns of text."""
+
+    names: list[str] | None
+    start: int
+    width: int
+    textual: set[int]
+
+
+def is_sources_header(names: list[str]) -> bool:
+    """Whether the names are s1 … sk, after a label or not, as in a run's sources.csv."""
+    sources = names if names[:1] == ["s1"] else names[1:]
+    return bool(sources) and sources == [f"s{i + 1}" for i in range(len(sources))]
+
+
+def find_layout(rows: list[Row], header: bool | None, name: str) -> Layout:
+    """Find the table in the first rows of a file, whose cells are stripped text.
+
+    The rows further down show which columns hold numbers. A header has words in most of those.
+    """
+    page = _Page(rows, name)
+    first = next(
+        (i for i in page.filled if page.is_data(i) and not page.is_header(page.below(i))),
+        page.body[0],
+    )
+    block = [] if header is False else page.header_block(first)
+    if block:
+        top, start = block[0], block[-1] + 1
+        names, start = page.names(block, start)
+    else:
+        top = start = next(i for i in range(first + 1) if i == first or page.is_sparse_data(i))
+        names = None
+        if header or (header is None and page.names_are_numbers(top)):
+            names, start = rows[top], top + 1
+            if header is None:
+                warn(
+                    f"{name}: the row {_quote(names)} is taken for the header. "
+                    "If it is data, set --data.header false."
+                )
+    titles = [row for row in rows[:top] if any(row)]
+    if titles:
+        warn(f"{name}: skipped {len(titles)} line(s) above the table, from {_quote(titles[0])}.")
+    width = max(page.width, len(names or []))
+    return Layout(names and [unescape(cell) for cell in names], start, width, page.textual)
+
+
+class _Page:
+    """The first rows of a file, with the columns that hold numbers told from those of text."""
+
+    def __init__(self, rows: list[Row], name: str) -> None:
+        self.rows, self.name = rows, name
+        self.filled = [i for i, row in enumerate(rows) if any(row)]
+        if not self.filled:
+            raise NicaError(f"{name} is empty. Export the table again.")
+        numbered = []
+        for i in reversed(self.filled):
+            if len(numbered) < 40 and any(map(is_number, rows[i])):
+                numbered.append(i)
+        # Without any number in sight the table may still start with a long run of gaps.
+        if not numbered and len(rows) < HEAD_ROWS:
+            raise NicaError(
+                f"{name} has no rows of numbers; it starts {_quote(rows[self.filled[0]])}. "
+                "It needs one row per observation and one column per signal."
+            )
+        self.body = numbered[: len(numbered) // 2 + 1][::-1] or self.filled[-20:]
+        self.width = Counter(len(rows[i]) for i in self.body).most_common(1)[0][0]
+        self.columns = [
+            [cell for cell in column if not is_gap(cell)]
+            for column in zip_longest(*(rows[i] for i in self.body), fillvalue="")
+        ][: self.width]
+        self.textual = {
+            j for j, cells in enumerate(self.columns) if 2 * sum(map(is_number, cells)) < len(cells)
+        }
+        self.signals = sum(bool(cells) for cells in self.columns) - len(self.textual)
+
+    def below(self, i: int) -> int:
+        return next((j for j in self.filled if j > i), len(self.rows))
+
+    def count(self, i: int) -> tuple[int, int]:
+        """The numbers and the words that row i has outside the columns of text."""
+        row = self.rows[i] if i < len(self.rows) else []
+        cells = [c for j, c in enumerate(row) if j not in self.textual and not is_gap(c)]
+        numbers = sum(map(is_number, cells))
+        return numbers, len(cells) - numbers
+
+    def is_data(self, i: int) -> bool:
+        numbers, words = self.count(i)
+        return 2 * numbers > self.signals and numbers >= words
+
+    def is_sparse_data(self, i: int) -> bool:
+        row = self.rows[i]
+        return any(row) and len(row) >= self.width and not any(map(_is_word, row))
+
+    def is_header(self, i: int) -> bool:
+        numbers, words = self.count(i)
+        if words <= numbers or 2 * words <= self.signals:
+            return False
+        return not any(is_date(cell) for j, cell in enumerate(self.rows[i]) if j in self.textual)
+
+    def header_block(self, first: int) -> list[int]:
+        """The last run of header rows above the data."""
+        block: list[int] = []
+        for i in reversed(range(first)):
+            if self.is_header(i):
+                block.insert(0, i)
+            elif block:
+                break
+        # Between spaces, a title of many words has as many cells as a header, or more.
+        return [i for i in block if len(self.rows[i]) == len(self.rows[block[-1]])]
+
+    def names(self, block: list[int], start: int) -> tuple[Row, int]:
+        """One name per column from the header rows, and the row at which the data starts."""
+        rows = [self.rows[i] for i in block]
+        # pandas writes a header of two levels (Price, Ticker), then the index's name by itself.
+        corner = self.rows[start] if start < len(self.rows) else []
+        if len(rows) > 1 and corner and _is_word(corner[0]) and not any(corner[1:]):
+            if not any(map(_is_word, self.columns[0])):
+                return [corner[0], *_join(*rows[-2:])[1:]], start + 1
+        best = max(block, key=lambda i: len(set(self.rows[i]) - {""}))
+        names = self.rows[best]
+        if _repeats(names):
+            for upper in (best - 1, best):
+                if upper >= 0 and upper + 1 <= block[-1]:
+                    joined = _join(self.rows[upper], self.rows[upper + 1])
+                    if not _repeats(joined):
+                        return joined, start
+        for i in block:
+            if i != best:
+                warn(f"{self.name}: skipped the extra header row {_quote(self.rows[i])}.")
+        return names, start
+
+    def names_are_numbers(self, i: int) -> bool:
+        """Whether row i is a header such as `0,1,2`, `400,410,420` or `Date,7203,6758`."""
+        row = self.rows[i]
+        rest = [self.rows[j] for j in self.filled if j > i][:50]
+        if not rest:
+            return False
+        if _is_word(row[0]) and not any(_is_word(other[0]) for other in rest[:5]):
+            return True
+        if not row[0] and 0 in self.textual:
+            return True
+        signals = [j for j, cell in enumerate(row) if j not in self.textual and cell]
+        steps, steps_below = _steps(row, signals), _steps(rest[0], signals)
+        if not len(steps) or not steps.min() > 0 or np.array_equal(steps, steps_below):
+            return False
+        if row[signals[0]] == "0" and (steps == 1).all():
+            return True
+        recurs = any(other[j : j + 1] == [row[j]] for other in rest for j in signals)
+        return len(steps) >= 2 and bool(np.allclose(steps, steps[0])) and not recurs
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_gap(cell) or is_number(cell) or is_date(cell))
+
+
+def _steps(row: Row, columns: list[int]) -> np.ndarray:
+    return np.diff(np.array([to_number(row[j], ".") for j in columns if j < len(row)], dtype=float))
+
+
+def _repeats(names: Row) -> bool:
+    return len(set(names) - {""}) < sum(map(bool, names))
+
+
+def _join(upper: Row, lower: Row) -> Row:
+    """Join two header rows. An empty upper cell continues a merged cell on its left."""
+    groups = accumulate(upper + [""] * (len(lower) - len(upper)), lambda left, cell: cell or left)
+    return [f"{group} {cell}".strip() for group, cell in zip(groups, lower, strict=False)]
+
+
+def _quote(row: Row) -> str:
+    return repr(re.sub(r"(?s)^(.{50}).+", r"\1…", ", ".join(filter(None, row))))

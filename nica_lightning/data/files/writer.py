@@ -1,0 +1,131 @@
+"""Write a table so that it reads back the same, and so that no text in it runs as a formula."""
+
+import csv
+import io
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nica_lightning.atomic import replacing
+from nica_lightning.data.files.cells import escape
+from nica_lightning.errors import NicaError
+
+_EXCEL_ROWS = 1_048_575
+_NEEDS_QUOTES = r'[,;|"\t\r\n]'
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write .csv, .tsv, .xlsx, .parquet or .npy, by suffix. A failure leaves the old file whole.
+
+    The index is the first column, unless it is of unnamed integers. An .npy file holds the
+    values alone.
+    """
+    path = Path(path).expanduser()
+    write = _WRITERS.get(path.suffix.lower())
+    if write is None:
+        raise NicaError(f"Cannot write {path.name}: end its name in {', '.join(_WRITERS)}.")
+    try:
+        with replacing(path) as draft:
+            write(frame, draft)
+    except OSError as error:
+        raise NicaError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
+    names, columns = [str(name) for name in frame.columns], [c for _, c in frame.items()]
+    index = frame.index
+    if index.name is None and pd.api.types.is_integer_dtype(index):
+        return names, columns
+    label = "row" if index.name is None else str(index.name)
+    while label in names:
+        label += "_label"
+    return [label, *names], [index.to_series(), *columns]
+
+
+def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
+    # Arrow formats numbers much faster than pandas, and just as exactly.
+    import pyarrow as pa
+    import pyarrow.csv
+
+    names, columns = _columns(frame)
+    names = [escape(name) for name in names]
+    arrays, quoted = [], False
+    for column in columns:
+        if not pd.api.types.is_numeric_dtype(column):
+            text = column.astype(str).where(column.notna().to_numpy())
+            column = text.map(escape, na_action="ignore").astype("string")
+            quoted = quoted or bool(column.str.contains(_NEEDS_QUOTES).any())
+        arrays.append(pa.array(column, from_pandas=True))
+    # Quotes keep a name whole under any separator, and tell one like 400 from data.
+    plain = all(name[:1].isalpha() for name in names)
+    plain = plain and not pd.Series(names).str.contains(_NEEDS_QUOTES).any()
+    header = io.StringIO()
+    quoting = csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL
+    csv.writer(header, delimiter=separator, quoting=quoting, lineterminator="\n").writerow(names)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
+    )
+    with path.open("wb") as file:
+        file.write(header.getvalue().encode())
+        if len(columns) == 1:  # Arrow would write a gap as a blank line, which is no row
+            arrays[0].to_pandas().to_csv(file, header=False, index=False, lineterminator="\n")
+        else:
+            pyarrow.csv.write_csv(pa.table(arrays, names=names), file, options)
+
+
+def _write_excel(frame: pd.DataFrame, path: Path) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if len(frame) > _EXCEL_ROWS:
+        raise NicaError(
+            f"Excel holds {_EXCEL_ROWS:,} rows, not {len(frame):,}. Write .csv or .parquet."
+        )
+    path.touch()  # fail on a folder that cannot be written before any rows are streamed
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if pd.isna(value):
+            return None
+        if isinstance(value, int | float | np.number) and np.isfinite(value):
+            return value
+        if isinstance(value, pd.Timestamp) and value.tz is None:
+            return value.date() if value == value.normalize() else value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        text.data_type = "s"  # openpyxl makes a formula of any text that starts with =
+        return text
+
+    names, columns = _columns(frame)
+    sheet.append([cell(name) for name in names])
+    for row in zip(*columns, strict=True):
+        sheet.append([cell(value) for value in row])
+    book.save(path)
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    names, columns = _columns(frame)
+    typed = [c.astype("string") if c.dtype == object else c for c in columns]
+    table = pd.DataFrame({n: c.array for n, c in zip(names, typed, strict=True)}, copy=False)
+    table.to_parquet(path, index=False)
+
+
+def _write_npy(frame: pd.DataFrame, path: Path) -> None:
+    if not all(map(pd.api.types.is_numeric_dtype, frame.dtypes)):
+        raise NicaError("An .npy file holds numbers only, and this table has text. Write .csv.")
+    with path.open("wb") as file:
+        np.save(file, frame.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+_WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
+    ".csv": partial(_write_text, separator=","),
+    ".tsv": partial(_write_text, separator="\t"),
+    ".xlsx": _write_excel,
+    ".parquet": _write_parquet,
+    ".npy": _write_npy,
+}

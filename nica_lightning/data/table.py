@@ -1,0 +1,52 @@
+"""A user's own table."""
+
+from typing import Any
+
+from nica_lightning.data.base import DataModule
+from nica_lightning.data.files import read_matching, read_table
+from nica_lightning.errors import NicaError
+from nica_lightning.observations import Observations
+
+
+class Table(DataModule):
+    """A CSV, TSV, whitespace, Excel, Parquet or .npy file with one row per observation.
+
+    Args:
+        path: The file.
+        columns: The columns to use; by default all that hold numbers. Without a header they are
+            named x1, x2, …
+        exclude: Columns to leave out.
+        decimal: The decimal mark, `.` or `,`, for a file whose numbers can be read either way.
+        dayfirst: Whether 01/02/2024 is in February, for a file whose dates do not show it.
+        header: Whether the first row holds names, for a file in which they look like numbers.
+        sheet: The sheet of a workbook; by default the first with numbers.
+        batch_size: Rows per optimiser step over all devices together.
+        holdout: Keep 15% of the rows for validation and 10% for testing.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        columns: list[str] | str | None = None,
+        exclude: list[str] | str | None = None,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        batch_size: int = 256,
+        holdout: bool = True,
+    ) -> None:
+        super().__init__(batch_size, holdout)
+        self.path, self.columns, self.exclude = path, columns, exclude
+        self.decimal, self.dayfirst, self.header, self.sheet = decimal, dayfirst, header, sheet
+
+    def read(self) -> Observations:
+        if self.path is None:
+            raise NicaError("No table was given. Add --data.path FILE.")
+        return read_table(self.path, self.columns, self.exclude, **self._options())
+
+    def read_input(self, source: Any, columns: list[str]) -> Observations:
+        return read_matching(source, columns, self.exclude, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("decimal", "dayfirst", "header", "sheet")}
