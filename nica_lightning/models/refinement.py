@@ -1,0 +1,59 @@
+"""A VAE's second step: a flow on the directions of its latent space that carry information."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.linalg import eigh
+from torch import Tensor, nn
+
+from nica_lightning.models.flow import Flow
+
+
+def informative_axes(latents: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, int]:
+    """Uncorrelated directions `(k, k)`, by falling ratio of signal to noise, and how many exceed 1.
+
+    The signal is the covariance of `latents`, `(n, k)`; the noise is the posterior's mean
+    variance, `(k,)`. Counting directions instead of latents discounts latents that repeat others,
+    whose differences whitening would blow up.
+    """
+    ratios, axes = eigh(np.atleast_2d(np.cov(latents.T)), np.diag(noise))
+    ratios, axes = ratios[::-1], axes[:, ::-1]
+    return axes / np.sqrt(1 + ratios.clip(0)), int((ratios > 1).sum())
+
+
+class Refinement(nn.Module):
+    """An invertible map of `(n, k)` latents: to `axes`, then through a flow on the first few."""
+
+    centre: Tensor
+    axes: Tensor
+
+    def __init__(self, centre: Tensor, axes: Tensor, flow: Flow) -> None:
+        super().__init__()
+        self.register_buffer("centre", centre.double())
+        self.register_buffer("axes", axes.double())
+        self.flow, self.active = Flow(), flow.density.channels
+        # The VAE orders the sources, so the flow's own order is left behind.
+        self.flow.build(flow.structure())
+        self.flow.scaling, self.flow.density = flow.scaling, flow.density
+        self.requires_grad_(False)
+
+    @classmethod
+    def empty(cls, latents: int, structure: dict[str, Any]) -> "Refinement":
+        """One whose flow has this structure, for weights to be copied into."""
+        flow = Flow()
+        flow.build(structure)
+        return cls(torch.zeros(latents), torch.eye(latents), flow)
+
+    def forward(self, z: Tensor) -> Tensor:
+        u = (z.double() - self.centre) @ self.axes
+        return torch.cat([self.flow.encode(u[:, : self.active]), u[:, self.active :]], dim=1)
+
+    def inverse(self, s: Tensor) -> Tensor:
+        u = torch.cat([self.flow.decode(s[:, : self.active]), s[:, self.active :].double()], dim=1)
+        return torch.linalg.solve(self.axes, u, left=False) + self.centre
+
+    def sample(self, n: int) -> Tensor:
+        """Refined latents from the flow's prior. The uninformative ones stay at their mean."""
+        idle = len(self.axes) - self.active
+        return nn.functional.pad(self.flow.sample_latents(n), (0, idle))

@@ -1,0 +1,288 @@
+"""The variational autoencoder."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nica_lightning import registry
+from nica_lightning.errors import require
+from nica_lightning.models.base import Model
+from nica_lightning.models.refinement import Refinement
+from nica_lightning.networks.convolutional import AUTOENCODERS
+from nica_lightning.objectives.posterior import Posterior
+from nica_lightning.objectives.pyramid import pyramid_depth, pyramid_loss
+from nica_lightning.observations import Data
+from nica_lightning.registry import Spec
+from nica_lightning.theory import Theory, kink_theory
+
+_ACTIVE_NATS = 0.1
+_WARM_UP_STEPS = 100
+_MOST_LATENTS = 4096
+
+
+class VAE(Model):
+    """A convolutional VAE, whose loss for one image with pixels in [-1, 1] is
+
+    `mse_weight · MSE + pyramid_weight · pyramid loss + kl_weight · KL`.
+
+    Args:
+        prior: A registered prior. The posterior is Laplace, or Gaussian under `gaussian`.
+        activation: A registered activation, for the hidden layers.
+        network: `patch` is small and quick; `paper` is the one of Manring and Huang.
+        n_components: The number of latents.
+        widths: The number of filters at each resolution, finest first.
+        kl_weight: The price of one nat per image, in mean error per pixel. Lower it to use more
+            latents.
+        mse_weight: The weight of the mean squared error.
+        pyramid_weight: The weight of the Laplacian-pyramid loss.
+        pyramid_ratio: The weight of each pyramid level over that of the next finer one.
+        learn_noise: Let the decoder predict the size of its errors, so that latents are spent on
+            what can be modelled instead of on clutter.
+        flip: Mirror half of the training images, left to right.
+        refine: After training, unmix the informative latents with a flow.
+        max_depth: The most nonlinear blocks in that flow; 0 makes it linear ICA.
+        lr: AdamW's peak learning rate.
+        lr_decay: Multiply the rate by this after each epoch. By default it warms up, and falls to
+            zero over the second half of training.
+        weight_decay: AdamW's weight decay.
+        channels_last: Keep activations in the memory order that convolutions prefer.
+        compile: Train through `torch.compile`.
+    """
+
+    epochs = 100
+    chunk_rows = 128
+
+    def __init__(
+        self,
+        prior: Spec = "laplace",
+        activation: Spec = "swish",
+        network: Literal["patch", "paper"] = "patch",
+        n_components: int = 64,
+        widths: list[int] | None = None,
+        kl_weight: float = 1e-4,
+        mse_weight: float = 0.3,
+        pyramid_weight: float = 1.0,
+        pyramid_ratio: float = 0.5,
+        learn_noise: bool = True,
+        flip: bool = False,
+        refine: bool = True,
+        max_depth: int = 0,
+        lr: float = 3e-3,
+        lr_decay: float | None = None,
+        weight_decay: float = 0.05,
+        channels_last: bool = True,
+        compile: bool = False,
+    ) -> None:
+        super().__init__()
+        require(network in AUTOENCODERS, f"A VAE's network is patch or paper, not '{network}'.")
+        self.widths = list(AUTOENCODERS[network].default_widths if widths is None else widths)
+        require(min(self.widths, default=0) > 0, "widths must list positive numbers of filters.")
+        require(0 < n_components <= _MOST_LATENTS, f"n_components must be 1 to {_MOST_LATENTS}.")
+        require(
+            min(kl_weight, mse_weight, pyramid_weight, weight_decay, max_depth) >= 0,
+            "kl_weight, mse_weight, pyramid_weight, weight_decay and max_depth must be 0 or more.",
+        )
+        require(mse_weight + pyramid_weight > 0, "Make mse_weight or pyramid_weight positive.")
+        require(lr > 0 and pyramid_ratio > 0, "lr and pyramid_ratio must be positive.")
+        require(lr_decay is None or 0 < lr_decay <= 1, "lr_decay must be above 0 and at most 1.")
+        self.prior = registry.build("priors", prior)
+        self.prior.resize(n_components)
+        self.analytic = registry.build("activations", activation).analytic
+        self.activation, self.network, self.n_components = activation, network, n_components
+        self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
+        self.pyramid_ratio, self.learn_noise = pyramid_ratio, learn_noise and pyramid_weight > 0
+        self.flip, self.refine, self.max_depth = flip, refine, max_depth
+        self.lr, self.lr_decay, self.weight_decay = lr, lr_decay, weight_decay
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.compiles = compile
+        self.refinement: Refinement | None = None
+        self.findings: dict[str, Any] = {}
+        self._compiled: Callable[[Tensor, Tensor], dict[str, Tensor]] | None = None
+
+    # Building
+
+    def prepare(self, data: Data) -> None:
+        require(data.observations.are_images, "A VAE needs images. For a table use table.yaml.")
+        super().prepare(data)
+
+    def build(self, structure: dict[str, Any]) -> None:
+        shape, k = structure["shape"], self.n_components
+        self.levels = pyramid_depth(*shape[1:])
+        maps = self.levels if self.learn_noise else 0
+        self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation, maps)
+        self.net.to(memory_format=self.layout)  # type: ignore[call-overload]
+        flow = structure.get("refinement")
+        self.refinement = Refinement.empty(k, flow) if flow else None
+        self.findings = dict(structure.get("findings", {}))
+
+    def structure(self) -> dict[str, Any]:
+        flow = self.refinement.flow.structure() if self.refinement else None
+        return {"shape": list(self.net.shape), "refinement": flow, "findings": self.findings}
+
+    # Using
+
+    def posterior(self, x: Tensor) -> Posterior:
+        """The posterior of images `(b, C, H, W)` with values from 0 to 255."""
+        require(
+            x.shape[1:] == self.net.shape,
+            f"The model takes images of (channels, height, width) {self.net.shape}, not "
+            f"{tuple(x.shape[1:])}. Set --data.image_size and --data.channels as in its run.",
+        )
+        return Posterior(self.prior, self.net.encode(self._scaled(x)))
+
+    def encode(self, x: Tensor) -> Tensor:
+        z = self.posterior(x).median
+        return self.refinement(z).float() if self.refinement else z
+
+    def decode(self, z: Tensor) -> Tensor:
+        z = self.refinement.inverse(z) if self.refinement else z
+        image = self.net.decode(z.float())[0].float()
+        return ((image + 1) * 127.5).clamp(0, 255).contiguous()
+
+    def sample_latents(self, n: int) -> Tensor:
+        if self.refinement:
+            return self.refinement.sample(n).float()
+        return self.prior.sample((n, self.n_components)).to(self.device, torch.float32)
+
+    def theory(self) -> Theory:
+        prior = self.refinement.flow.density.prior if self.refinement else self.prior
+        found = kink_theory(prior.kinks, prior.bounded, self.analytic)
+        if found.promise != "identifiable":
+            return found
+        return Theory(found.promise, f"{found.reason}, if the decoder is injective and noise-free")
+
+    def summary(self) -> dict[str, Any]:
+        found = dict(self.findings)
+        if self.refinement:
+            flow = self.refinement.flow.summary()
+            found["refined_sources"] = self.refinement.active
+            found.update({f"refinement_{name}": flow[name] for name in ("depth", "prior")})
+        return found
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return x.contiguous(memory_format=self.layout).float() / 127.5 - 1
+
+    # Training
+
+    def losses(self, x: Tensor, uniform: Tensor) -> dict[str, Tensor]:
+        """Each image's `loss`, `reconstruction` and `mse`, `(b,)`; `kl` and `latents`, `(b, k)`.
+
+        `uniform`, `(b, k)`, drives the posterior's draw. `mse` is for pixels in [0, 1].
+        """
+        target = self._scaled(x)
+        encoded = self.net.encode(target)
+        with torch.autocast(x.device.type, enabled=False):
+            posterior = Posterior(self.prior, encoded)
+            z, kl = posterior.draw(uniform)
+        image, maps = self.net.decode(z)
+        with torch.autocast(x.device.type, enabled=False):
+            # With so few channels, pooling is quicker plane by plane.
+            error = (image.float() - target).contiguous()
+            squared = error.square().mean((1, 2, 3))
+            reconstruction = self.mse_weight * squared
+            if self.pyramid_weight:
+                scales = None if maps is None else 2 * (maps.float().contiguous() / 2).tanh()
+                pyramid = pyramid_loss(error, self.levels, self.pyramid_ratio, scales)
+                reconstruction = reconstruction + self.pyramid_weight * pyramid
+        return {
+            "loss": reconstruction + self.kl_weight * kl.sum(1),
+            "reconstruction": reconstruction,
+            "mse": squared / 4,
+            "kl": kl,
+            "latents": posterior.median,
+        }
+
+    def _uniform(self, key: list[int], rows: int, rank: int = 0, ranks: int = 1) -> Tensor:
+        """This rank's `(rows, k + 1)` share of noise that depends on `key` alone."""
+        whole = np.random.default_rng(key).random((rows * ranks, self.n_components + 1), np.float32)
+        return torch.from_numpy(whole[rank::ranks].clip(2.0**-25)).to(self.device)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        require(
+            self.trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
+            f"A VAE cannot use --trainer.precision {self.trainer.precision}. "
+            "Choose 32-true, bf16-mixed or 16-mixed.",
+        )
+
+    def configure_optimizers(self) -> Any:
+        learned = [p for p in self.parameters() if p.requires_grad]
+        # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
+        fused = not self.trainer.gradient_clip_val
+        adam = torch.optim.AdamW(learned, self.lr, weight_decay=self.weight_decay, fused=fused)
+        if self.lr_decay is not None:
+            return [adam], [torch.optim.lr_scheduler.ExponentialLR(adam, self.lr_decay)]
+        total = self.trainer.estimated_stepping_batches
+        total = total if total > 0 else float("inf")
+        warm_up = min(_WARM_UP_STEPS, total / 4)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            adam, lambda step: max(0.0, min((step + 1) / warm_up, 1.0, 2 - 2 * step / total))
+        )
+        return [adam], [{"scheduler": schedule, "interval": "step"}]
+
+    def on_train_start(self) -> None:
+        # Both describe weights that are about to change.
+        self.refinement, self.findings = None, {}
+        self._compiled = torch.compile(self.losses) if self.compiles else None
+
+    def on_train_end(self) -> None:
+        self._compiled = None
+
+    def on_train_epoch_start(self) -> None:
+        self._sums, self._rows = torch.zeros(3, device=self.device), 0
+
+    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
+        x, key = batch["x"], [torch.initial_seed(), self.current_epoch, batch_idx]
+        uniform = self._uniform(key, len(x), self.global_rank, self.trainer.world_size)
+        if self.flip:
+            x = torch.where(uniform[:, -1, None, None, None] < 0.5, x.flip(3), x)
+        terms = (self._compiled or self.losses)(x, uniform[:, :-1])
+        sums = [terms[name].detach().sum() for name in ("loss", "reconstruction", "kl")]
+        self._sums, self._rows = self._sums + torch.stack(sums), self._rows + len(x)
+        return terms["loss"].mean() * batch["weight"]
+
+    def on_train_epoch_end(self) -> None:
+        means = self._sums / max(self._rows, 1)
+        for name, mean in zip(("loss", "reconstruction", "kl"), means, strict=True):
+            self.log(f"train_{name}", mean, sync_dist=True)
+
+    def evaluate(self, stage: str, batch: dict[str, Tensor]) -> None:
+        """Log the loss and its terms. An image's noise is the same at every evaluation."""
+        x = batch["x"]
+        terms = self.losses(x, self._uniform([int(batch["index"][0])], len(x))[:, :-1])
+        self._nats, self._scored = self._nats + terms["kl"].sum(0), self._scored + len(x)
+        terms["kl"] = terms["kl"].sum(1)
+        for name in ("loss", "reconstruction", "mse", "kl"):
+            self.log(f"{stage}_{name}", terms[name].mean(), batch_size=len(x))
+        if "s" in batch:
+            z = terms["latents"]
+            self.log_mcc(stage, self.refinement(z) if self.refinement else z, batch)
+
+    def _start_scoring(self) -> None:
+        self._nats, self._scored = torch.zeros(self.n_components, device=self.device), 0
+
+    def _log_active(self, stage: str) -> None:
+        self.log(
+            f"{stage}_active_latents", (self._nats > _ACTIVE_NATS * self._scored).sum().float()
+        )
+
+    def on_validation_epoch_start(self) -> None:
+        self._start_scoring()
+
+    def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
+        self.evaluate("val", batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_active("val")
+
+    def on_test_epoch_start(self) -> None:
+        self._start_scoring()
+
+    def test_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
+        self.evaluate("test", batch)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_active("test")

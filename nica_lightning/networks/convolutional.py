@@ -1,0 +1,150 @@
+"""Convolutional encoders and decoders for images of any size, with pixels in [-1, 1]."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nica_lightning import registry
+from nica_lightning.registry import Spec
+
+_PATCH = 4
+
+
+class _Nonlinearity(nn.Module):
+    """A registered activation, which expects its channels last, on `(b, C, ...)`."""
+
+    def __init__(self, activation: Spec, channels: int) -> None:
+        super().__init__()
+        self.activation = registry.build("activations", activation)
+        self.activation.resize(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class Autoencoder(nn.Module):
+    """An encoder to two numbers for each latent, and a decoder back.
+
+    Args:
+        shape: An image's `(C, H, W)`.
+        latents: The number of latents, `k`.
+        widths: The number of filters at each resolution, finest first.
+        activation: The hidden layers' activation.
+        maps: How many further coarse maps the decoder puts out beside the image.
+    """
+
+    default_widths: tuple[int, ...]
+    encoder: nn.Sequential
+    trunk: nn.Sequential
+    image: nn.Module
+
+    def __init__(
+        self, shape: Sequence[int], latents: int, widths: Sequence[int], activation: Spec, maps: int
+    ) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+        self.stride = self.layers(latents, widths, activation)
+        self.maps = nn.Conv2d(widths[0], maps, 3, padding=1) if maps else None
+        if self.maps is not None:
+            for parameter in self.maps.parameters():
+                nn.init.zeros_(parameter)
+
+    def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
+        """Create `encoder`, `trunk` and `image`. Returns the encoder's total stride."""
+        raise NotImplementedError
+
+    def grid(self, stride: int) -> tuple[int, int]:
+        return math.ceil(self.shape[1] / stride), math.ceil(self.shape[2] / stride)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """`(b, C, H, W)` to `(b, 2k)`."""
+        below, right = (-side % self.stride for side in self.shape[1:])
+        return self.encoder(F.pad(x, (0, right, 0, below)) if below + right else x)
+
+    def decode(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
+        """`(b, k)` to the image `(b, C, H, W)` and the coarse maps `(b, maps, h, w)`."""
+        features = self.trunk(z)
+        image = self.image(features)
+        _, height, width = self.shape
+        maps = None
+        if self.maps is not None:
+            cell = image.shape[2] // features.shape[2]
+            rows, columns = self.grid(cell)
+            maps = self.maps(features)[:, :, :rows, :columns]
+        return image[:, :, :height, :width], maps
+
+
+class PatchAutoencoder(Autoencoder):
+    """Works on 4×4 patches, so that no layer runs at full resolution. It has no normalisation."""
+
+    default_widths = (32, 64, 128)
+
+    def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
+        stride = _PATCH * 2 ** (len(widths) - 1)
+        patch, bottom = self.shape[0] * _PATCH**2, (widths[-1], *self.grid(stride))
+        encoder = [
+            nn.PixelUnshuffle(_PATCH),
+            nn.Conv2d(patch, widths[0], 3, padding=1),
+            _Nonlinearity(activation, widths[0]),
+        ]
+        for fine, coarse in pairwise(widths):
+            encoder += [nn.Conv2d(fine, coarse, 3, 2, 1), _Nonlinearity(activation, coarse)]
+        trunk = [
+            nn.Linear(latents, math.prod(bottom)),
+            nn.Unflatten(1, bottom),
+            _Nonlinearity(activation, widths[-1]),
+        ]
+        for coarse, fine in pairwise(reversed(widths)):
+            trunk += [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), _Nonlinearity(activation, fine)]
+        self.encoder = nn.Sequential(
+            *encoder, nn.Flatten(), nn.Linear(math.prod(bottom), 2 * latents)
+        )
+        self.trunk = nn.Sequential(*trunk)
+        last = nn.Conv2d(widths[0], patch, 3, padding=1)
+        self.image = nn.Sequential(last, nn.PixelShuffle(_PATCH))
+        # Without normalisation, torch's default weights would shrink the signal at every layer.
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
+                transposed = isinstance(layer, nn.ConvTranspose2d)
+                inputs = 4 * len(layer.weight) if transposed else layer.weight[0].numel()
+                nn.init.normal_(
+                    layer.weight, std=math.sqrt((0.15 if layer is last else 1.5) / inputs)
+                )
+                nn.init.zeros_(layer.get_parameter("bias"))
+        return stride
+
+
+class PaperAutoencoder(Autoencoder):
+    """Appendix C of Manring and Huang: 3×3 kernels of stride 2, batch normalisation, final tanh."""
+
+    default_widths = (32, 64, 128, 256, 512)
+
+    def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
+        stride = 2 ** len(widths)
+        bottom = (widths[-1], *self.grid(stride))
+        encoder: list[nn.Module] = []
+        for fine, coarse in pairwise([self.shape[0], *widths]):
+            encoder += [
+                nn.Conv2d(fine, coarse, 3, 2, 1),
+                nn.BatchNorm2d(coarse),
+                _Nonlinearity(activation, coarse),
+            ]
+        trunk = [nn.Linear(latents, math.prod(bottom)), nn.Unflatten(1, bottom)]
+        for coarse, fine in pairwise([*reversed(widths), widths[0]]):
+            trunk += [
+                nn.ConvTranspose2d(coarse, fine, 3, 2, 1, output_padding=1),
+                nn.BatchNorm2d(fine),
+                _Nonlinearity(activation, fine),
+            ]
+        self.encoder = nn.Sequential(
+            *encoder, nn.Flatten(), nn.Linear(math.prod(bottom), 2 * latents)
+        )
+        self.trunk = nn.Sequential(*trunk)
+        self.image = nn.Sequential(nn.Conv2d(widths[0], self.shape[0], 3, padding=1), nn.Tanh())
+        return stride
+
+
+AUTOENCODERS: dict[str, type[Autoencoder]] = {"patch": PatchAutoencoder, "paper": PaperAutoencoder}

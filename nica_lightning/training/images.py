@@ -1,0 +1,115 @@
+"""What happens around the training of a model of images: its second step and its figures."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from nica_lightning.data.files import write_table
+from nica_lightning.errors import NicaError
+from nica_lightning.figures.images import grid, labelled_rows, write_picture
+from nica_lightning.metrics.attributes import best_sources
+from nica_lightning.models.base import Model
+from nica_lightning.observations import Data
+from nica_lightning.training.refinement import Refine, of_rows, thinned
+
+_UPDATES = 5
+_EXAMPLES, _STEPS, _MOST_ROWS = 3, 7, 32
+# How many images of each part are encoded for the figures, during training and after it.
+_GLANCE, _FINAL = 1024, 20_000
+
+
+def image_callbacks(folder: Path | None) -> list[Callback]:
+    """The callbacks of a fit to images. Without a run folder there are no figures."""
+    return [Refine()] if folder is None else [Refine(), ImageFigures(folder)]
+
+
+class ImageFigures(Callback):
+    """Writes `figures/*.png` and `attributes.csv` a few times during training, and at its end."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epochs, done = trainer.max_epochs or -1, trainer.current_epoch + 1
+        every = -(-epochs // _UPDATES) if epochs > 0 else 10
+        if trainer.is_global_zero and done % every == 0 and done != epochs:
+            assert isinstance(pl_module, Model)
+            self.write(pl_module, trainer.datamodule, final=False)  # type: ignore[attr-defined]
+
+    def on_finish(self, model: Model, data: Data) -> None:
+        table = self.write(model, data, final=True)
+        if table is not None and len(table) and hasattr(model, "findings"):
+            model.findings["attribute_auc"] = float(table["auc"].mean())  # type: ignore[operator]
+
+    def write(self, model: Model, data: Data, final: bool) -> pd.DataFrame | None:
+        """Write everything, leaving the model and the random generators as they were."""
+        training = model.training
+        model.eval()
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            table = self._write(model, data, final)
+        model.train(training)
+        return table
+
+    def _write(self, model: Model, data: Data, final: bool) -> pd.DataFrame | None:
+        values, attributes = data.observations.values, data.observations.attributes
+        # The test images stay unseen until the model is final.
+        parts = [data.rows[part] for part in (("test", "val") if final else ("val",))]
+        most = _FINAL if final else _GLANCE
+        train = thinned(data.rows["train"], most)
+        held_out = thinned(next((rows for rows in parts if len(rows)), train), most)
+        sources = of_rows(model, model.to_sources, values, train)
+
+        shown = np.asarray(values[held_out[:24]])
+        codes = model.in_chunks(model.to_sources, shown)
+        pairs = np.stack([shown, model.in_chunks(model.to_data, codes)], axis=1)
+        self._picture("reconstructions", grid(pairs.reshape(-1, *shown.shape[1:]), 12))
+        with suppress(NicaError):  # A plug-in prior need not define `sample`.
+            self._picture("samples", grid(model.sample(48).cpu().numpy(), 12))
+
+        # Until `finish` has ordered them, the sources that are used are those that vary.
+        ranked = np.arange(sources.shape[1]) if final else np.argsort(-sources.std(0))
+        rows = [(f"s{i + 1}", int(i), 1) for i in ranked[:_MOST_ROWS]]
+        self._picture("traversals", traversals(model, codes[:_EXAMPLES], sources, rows))
+
+        if attributes is None or not any(map(len, parts)):
+            return None
+        found = of_rows(model, model.to_sources, values, held_out)
+        table = best_sources(sources, attributes.iloc[train], found, attributes.iloc[held_out])
+        write_table(table.round(4), self.folder / "attributes.csv")
+        best = table.drop_duplicates("source").head(_MOST_ROWS // 2).to_dict("records")
+        rows = [
+            (
+                "{attribute}\n{source}, AUC {auc:.2f}".format_map(r),
+                int(r["source"][1:]) - 1,
+                r["sign"],
+            )
+            for r in best
+        ]
+        if rows:
+            self._picture("attributes", traversals(model, codes[:_EXAMPLES], sources, rows))
+        return table
+
+    def _picture(self, name: str, picture: np.ndarray) -> None:
+        write_picture(picture, self.folder / "figures" / f"{name}.png")
+
+
+def traversals(
+    model: Model, codes: np.ndarray, sources: np.ndarray, rows: list[tuple[str, int, int]]
+) -> np.ndarray:
+    """A picture in which each row sweeps one source of the images whose sources are `codes`.
+
+    A row is a label, a source and a direction. It spans the central 99% of `sources`.
+    """
+    sweeps = np.linspace(*np.quantile(sources, [0.005, 0.995], axis=0), _STEPS)
+    images = []
+    for _, i, direction in rows:
+        moved = np.repeat(codes[:, None], _STEPS, axis=1)
+        moved[:, :, i] = sweeps[::direction, i]
+        decoded = model.in_chunks(model.to_data, moved.reshape(-1, codes.shape[1]))
+        images.append(decoded.reshape(len(codes), _STEPS, *decoded.shape[1:]))
+    return labelled_rows(np.stack(images), [label for label, _, _ in rows])
