@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from nica_lightning.errors import NicaError, warn
 WILD = 10.0
 FEW_VALUES = 10
 ROWS_PER_COLUMN = 20
-# The share of a column's variance that the others may leave unexplained, and still determine it.
-COLLINEAR = 1e-9
+# Shares of a column's variance that the others leave unexplained. Below the first a flow sets the
+# column aside. Below the second what is left is probably the rounding of a computed column.
+COLLINEAR, NEARLY_COLLINEAR = 1e-10, 1e-6
 
 
 def usable_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
@@ -45,7 +47,7 @@ def usable_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
 
 
 def _named(columns: Sequence[str], mask: Sequence[bool] | np.ndarray) -> str:
-    return listed([columns[j] for j in np.flatnonzero(mask)])
+    return listed(list(compress(columns, mask)))
 
 
 def _complete_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
@@ -138,32 +140,35 @@ def _check_columns(values: np.ndarray, rows: np.ndarray, columns: Sequence[str])
             scaled = (values[block] - centres)[:, kept] / spans[kept]
             gram += scaled.T @ scaled
         norms = np.sqrt(np.diag(gram))
-        _check_rank(gram / np.outer(norms, norms), [columns[j] for j in kept])
+        _check_rank(gram / np.outer(norms, norms), list(compress(columns, varies)))
 
 
 def _how_to_exclude(columns: Sequence[str], mask: np.ndarray) -> str:
-    names = ",".join(columns[j] for j in np.flatnonzero(mask))
-    return f"To leave them out: --data.exclude {shlex.quote(names)}"
+    names = ",".join(compress(columns, mask))
+    return f"Leave them out; for a table file, add --data.exclude {shlex.quote(names)}"
 
 
 def _check_rank(correlation: np.ndarray, columns: Sequence[str]) -> None:
     """Name each column that the ones before it determine, by Gram-Schmidt on the correlations."""
     m = len(columns)
     basis = np.zeros((m, m))  # row i: an orthonormal direction, as weights on the columns
-    findings = []
+    exact: list[str] = []
+    near: list[str] = []
     for j in range(m):
         loadings = basis[:j] @ correlation[j]
         weights = loadings @ basis[:j]
         unexplained = 1.0 - loadings @ loadings
         if unexplained > COLLINEAR:
             basis[j] = (np.eye(1, m, j)[0] - weights) / math.sqrt(unexplained)
-            continue
-        involved = np.abs(weights) > 1e-3 * np.abs(weights).max()
-        relation = "duplicates" if involved.sum() == 1 else "is collinear with"
-        findings.append(f"{columns[j]!r} {relation} {_named(columns, involved)}")
-    if findings:
-        more = f"; and {len(findings) - 5} more" if len(findings) > 5 else ""
-        warn(
-            f"Column {'; '.join(findings[:5])}{more}. The data holds {len(findings)} source(s) "
-            "fewer than it has varying columns."
-        )
+        if unexplained <= NEARLY_COLLINEAR:
+            involved = np.abs(weights) > 1e-3 * np.abs(weights).max()
+            relation = "duplicates" if involved.sum() == 1 else "is collinear with"
+            findings = near if unexplained > COLLINEAR else exact
+            findings.append(f"{columns[j]!r} {relation} {_named(columns, involved)}")
+    for findings, ending in (
+        (exact, f". That leaves {len(exact)} source(s) fewer to find."),
+        (near, ", all but exactly. Leave such a column out, or a source may be rounding error."),
+    ):
+        if findings:
+            more = f"; and {len(findings) - 5} more" if len(findings) > 5 else ""
+            warn(f"Column {'; '.join(findings[:5])}{more}{ending}")

@@ -56,7 +56,8 @@ class Stocks(DataModule):
     def read_input(self, source: Any, columns: list[str]) -> Observations:
         """The returns of new prices, on all their dates."""
         prices = read_prices(source, decimal=self.decimal, dayfirst=self.dayfirst)
-        return log_returns(_select(prices, columns))
+        matched = match_columns(Observations(prices.to_numpy(), list(prices.columns)), columns)
+        return log_returns(pd.DataFrame(matched.values, prices.index, columns))
 
     def _download(self) -> pd.DataFrame:
         names = _names(PAPER_TICKERS if self.tickers is None else self.tickers)
@@ -69,14 +70,14 @@ class Stocks(DataModule):
         if self.tickers is not None:
             tickers = _names(self.tickers)
             _require_two(tickers, "--data.tickers")
-            held = {ticker.casefold() for ticker in prices.columns}
+            held = {ticker.casefold(): ticker for ticker in prices.columns}
             missing = [ticker for ticker in tickers if ticker.casefold() not in held]
             require(
                 not missing,
                 f"{self.path} has no prices for {listed(missing)}. "
                 f"It has {listed(list(prices.columns), 30)}.",
             )
-            prices = _select(prices, tickers)
+            prices = prices[list(dict.fromkeys(held[ticker.casefold()] for ticker in tickers))]
         if self.start or self.end:
             prices = self._within_period(prices)
         empty = prices.columns[prices.isna().all()]
@@ -103,11 +104,6 @@ class Stocks(DataModule):
 def _names(tickers: list[str] | str) -> list[str]:
     names = tickers.replace(",", " ").split() if isinstance(tickers, str) else tickers
     return list(dict.fromkeys(str(name).strip() for name in names))
-
-
-def _select(prices: pd.DataFrame, tickers: list[str]) -> pd.DataFrame:
-    matched = match_columns(Observations(prices.to_numpy(), list(prices.columns)), tickers)
-    return pd.DataFrame(matched.values, prices.index, tickers)
 
 
 def _require_two(tickers: list[str], where: str) -> None:

@@ -29,7 +29,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-_PLAIN = {".": str.maketrans({",": None}), ",": str.maketrans({".": None, ",": "."})}
+_PLAIN = {".": str.maketrans("", "", ","), ",": str.maketrans(",", ".", ".")}
 
 # A spreadsheet runs text that starts like this. Leading apostrophes are included, so that adding
 # one on writing and removing one on reading always gives the text back.

@@ -63,10 +63,10 @@ def _read(sheet: Any, path: Path, options: Options) -> Grid:
 
     text = [["" if cell is None else str(cell).strip() for cell in cut(row)] for row in head]
     header = options.header
-    if header is None and len(head) > 1 and all(isinstance(c, str) for c in cut(head[0])):
-        # Names stay names where they look like numbers, as long as real numbers follow.
-        if any(isinstance(cell, int | float) for cell in head[1]):
-            header = True
+    # Names stay names where they look like numbers, as long as real numbers follow.
+    all_text = bool(head) and all(isinstance(cell, str) for cell in cut(head[0]))
+    if header is None and all_text and any(isinstance(cell, int | float) for cell in chain(*head)):
+        header = True
     layout = find_layout(text, header, path.name)
 
     def chunks() -> Iterator[pd.DataFrame]:

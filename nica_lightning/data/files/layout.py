@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 
-from nica_lightning.data.files.cells import is_gap, is_number, to_number, unescape
+from nica_lightning.data.files.cells import is_gap, is_number, to_number
 from nica_lightning.data.files.dates import is_date
 from nica_lightning.errors import NicaError, warn
 
@@ -31,20 +31,20 @@ def is_sources_header(names: list[str]) -> bool:
     return bool(sources) and sources == [f"s{i + 1}" for i in range(len(sources))]
 
 
-def find_layout(rows: list[Row], header: bool | None, name: str) -> Layout:
+def find_layout(rows: list[Row], header: bool | None, name: str, spaced: bool = False) -> Layout:
     """Find the table in the first rows of a file, whose cells are stripped text.
 
     The rows further down show which columns hold numbers. A header has words in most of those.
+    `spaced` says that the cells were split at spaces.
     """
-    page = _Page(rows, name)
+    page = _Page(rows, name, spaced)
     first = next(
         (i for i in page.filled if page.is_data(i) and not page.is_header(page.below(i))),
         page.body[0],
     )
     block = [] if header is False else page.header_block(first)
     if block:
-        top, start = block[0], block[-1] + 1
-        names, start = page.names(block, start)
+        names, top, start = page.names(block)
     else:
         top = start = next(i for i in range(first + 1) if i == first or page.is_sparse_data(i))
         names = None
@@ -59,18 +59,18 @@ def find_layout(rows: list[Row], header: bool | None, name: str) -> Layout:
     if titles:
         warn(f"{name}: skipped {len(titles)} line(s) above the table, from {_quote(titles[0])}.")
     width = max(page.width, len(names or []))
-    return Layout(names and [unescape(cell) for cell in names], start, width, page.textual)
+    return Layout(names, start, width, page.textual)
 
 
 class _Page:
     """The first rows of a file, with the columns that hold numbers told from those of text."""
 
-    def __init__(self, rows: list[Row], name: str) -> None:
-        self.rows, self.name = rows, name
+    def __init__(self, rows: list[Row], name: str, spaced: bool) -> None:
+        self.rows, self.name, self.spaced = rows, name, spaced
         self.filled = [i for i, row in enumerate(rows) if any(row)]
         if not self.filled:
             raise NicaError(f"{name} is empty. Export the table again.")
-        numbered = []
+        numbered: list[int] = []
         for i in reversed(self.filled):
             if len(numbered) < 40 and any(map(is_number, rows[i])):
                 numbered.append(i)
@@ -123,29 +123,34 @@ class _Page:
                 block.insert(0, i)
             elif block:
                 break
-        # Between spaces, a title of many words has as many cells as a header, or more.
+        if self.spaced:  # a title is split into its words, so only their number gives it away
+            return [i for i in block if 0 <= self.width - len(self.rows[i]) <= 1]
+        if not block and first:
+            # A header too short for its rows is no title: their decimal commas may be unquoted.
+            above = self.rows[first - 1]
+            return [first - 1] if 1 < len(above) < self.width and all(map(_is_word, above)) else []
         return [i for i in block if len(self.rows[i]) == len(self.rows[block[-1]])]
 
-    def names(self, block: list[int], start: int) -> tuple[Row, int]:
-        """One name per column from the header rows, and the row at which the data starts."""
-        rows = [self.rows[i] for i in block]
+    def names(self, block: list[int]) -> tuple[Row, int, int]:
+        """One name per column, the first row of the header, and the first of the data."""
+        top, start = block[0], block[-1] + 1
+        upper = self.rows[block[-1] - 1] if block[-1] else []
         # pandas writes a header of two levels (Price, Ticker), then the index's name by itself.
         corner = self.rows[start] if start < len(self.rows) else []
-        if len(rows) > 1 and corner and _is_word(corner[0]) and not any(corner[1:]):
-            if not any(map(_is_word, self.columns[0])):
-                return [corner[0], *_join(*rows[-2:])[1:]], start + 1
+        alone = bool(corner) and _is_word(corner[0]) and not any(corner[1:])
+        if alone and any(upper[1:]) and not any(map(_is_word, self.columns[0])):
+            return [corner[0], *_join(upper, self.rows[block[-1]])[1:]], start - 2, start + 1
         best = max(block, key=lambda i: len(set(self.rows[i]) - {""}))
         names = self.rows[best]
         if _repeats(names):
-            for upper in (best - 1, best):
-                if upper >= 0 and upper + 1 <= block[-1]:
-                    joined = _join(self.rows[upper], self.rows[upper + 1])
-                    if not _repeats(joined):
-                        return joined, start
+            for i in range(max(best - 1, 0), min(best + 1, block[-1])):
+                joined = _join(self.rows[i], self.rows[i + 1])
+                if not _repeats(joined):
+                    return joined, i, start
         for i in block:
             if i != best:
                 warn(f"{self.name}: skipped the extra header row {_quote(self.rows[i])}.")
-        return names, start
+        return names, top, start
 
     def names_are_numbers(self, i: int) -> bool:
         """Whether row i is a header such as `0,1,2`, `400,410,420` or `Date,7203,6758`."""
@@ -181,8 +186,11 @@ def _repeats(names: Row) -> bool:
 
 def _join(upper: Row, lower: Row) -> Row:
     """Join two header rows. An empty upper cell continues a merged cell on its left."""
-    groups = accumulate(upper + [""] * (len(lower) - len(upper)), lambda left, cell: cell or left)
-    return [f"{group} {cell}".strip() for group, cell in zip(groups, lower, strict=False)]
+    names, group = [], ""
+    for above, cell in zip_longest(upper[: len(lower)], lower, fillvalue=""):
+        group = above or group
+        names.append(f"{group} {cell}".strip())
+    return names
 
 
 def _quote(row: Row) -> str:

@@ -149,7 +149,9 @@ def _rank(name: str) -> int | None:
 def _price_field(numbers: list[str], sheet: Sheet) -> str | None:
     """The column to use if the columns are fields of a quote; None if they are tickers."""
     ranks = {name: rank for name in numbers if (rank := _rank(name)) is not None}
-    # LOW, OPEN and LAST are tickers too, so without a close most columns must be fields.
+    if "HIGH" not in ranks:  # LOW and OPEN are tickers too
+        ranks = {name: rank for name, rank in ranks.items() if name not in ("LOW", "OPEN")}
+    # Without a close, most columns must be fields: a wide table may have a stray volume.
     if 1 not in ranks.values() and 2 * len(ranks) <= len(numbers):
         return None
     return _best(ranks, sheet)

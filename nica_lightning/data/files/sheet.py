@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -145,7 +146,9 @@ def _is_index(names: list[str], column: pd.Series) -> bool:
         return names[0] != "s1"
     if not _UNNAMED.fullmatch(names[0]):
         return False
-    return not pd.api.types.is_float_dtype(column) or column.is_monotonic_increasing
+    if not pd.api.types.is_float_dtype(column):
+        return True
+    return column.is_monotonic_increasing or (column.is_unique and bool((column % 1 == 0).all()))
 
 
 def to_sheet(grid: Grid, name: str, decimal: str | None) -> Sheet:
@@ -158,7 +161,8 @@ def to_sheet(grid: Grid, name: str, decimal: str | None) -> Sheet:
         for column, is_numeric in zip(columns, numeric, strict=True)
         if is_numeric and not pd.api.types.is_numeric_dtype(column)
     ]
-    mark = grid.decimal or decimal_mark((c for s in spelled for c in _sample(s)), decimal, name)
+    marked = (c for s in spelled for c in s if isinstance(c, str) and ("," in c or "." in c))
+    mark = grid.decimal or decimal_mark(islice(marked, 5000), decimal, name)
     seen: Counter[str] = Counter()
     for j, column in enumerate(columns):
         if grid.names is None:

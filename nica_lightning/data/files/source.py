@@ -69,7 +69,8 @@ def _read_parquet(path: Path, options: Options) -> Grid:
         with pq.ParquetFile(path) as file:
             size = file.metadata
             check_size(path.name, size.num_rows, size.num_columns - 1, options.max_fields)
-            frame = file.read().to_pandas(split_blocks=True, self_destruct=True)
+            frame = file.read(use_threads=False).to_pandas(split_blocks=True, self_destruct=True)
+        pa.default_memory_pool().release_unused()
     except pa.ArrowException:
         raise NicaError(f"{path.name} is not a readable Parquet file. Export it again.") from None
     return _from_frame(frame, path.name, options)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -165,7 +166,10 @@ def _labels(table: Sheet, label: str | None, dayfirst: bool | None) -> pd.Index 
         return None
     column = table.column(label)
     if label in table.numbers:
-        whole = (column % 1 == 0).all() and column.abs().max() < 2**63
+        if label.casefold() in ("date", "datum", "fecha"):
+            with suppress(NicaError):  # years, say, are labels as they stand
+                return to_dates(column, dayfirst, label).rename(label)
+        whole = (column % 1 == 0).all() and column.abs().max() < 2**53
         return pd.Index(column.astype(np.int64) if whole else column, name=label)
     # Times with an offset stay as written: without it, an hour would repeat every autumn.
     if column.dtype.kind != "M" and holds_dates(column) and not has_offsets(column):

@@ -5,11 +5,19 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
-from nica_lightning.data.files.cells import GAP_WORDS, decimal_mark, is_number, to_numbers, unescape
+from nica_lightning.data.files.cells import (
+    GAP_WORDS,
+    decimal_mark,
+    is_gap,
+    is_number,
+    to_numbers,
+    unescape,
+)
 from nica_lightning.data.files.layout import HEAD_ROWS, Layout, Row, find_layout
 from nica_lightning.data.files.limits import check_size, row_limit
 from nica_lightning.data.files.sheet import Grid, Options
@@ -49,10 +57,11 @@ def _read(file: TextIO, name: str, options: Options) -> Grid:
     header = options.header
     if header is None and _only_header_is_quoted(lines, rows):
         header = True
-    layout = find_layout(list(rows), header, name)
-    if layout.names and len(layout.names) == layout.width - 1:
-        if separator == " " or 0 in layout.textual:
-            layout.names.insert(0, "")  # R gives its row names no header cell
+    layout = find_layout(list(rows), header, name, spaced=separator == " ")
+    layout.names = layout.names and [unescape(cell) for cell in layout.names]
+    row_names = separator == " " or 0 in layout.textual
+    if row_names and layout.names and len(layout.names) == layout.width - 1:
+        layout.names.insert(0, "")  # R gives its row names no header cell
     cells = (c for row in rows[layout.start :] for c in row)
     decimal = decimal_mark(
         islice(filter(None, cells), 5000), options.decimal, name, usual_point=separator != ";"
@@ -64,7 +73,7 @@ def _read(file: TextIO, name: str, options: Options) -> Grid:
     if count == 0:
         raise NicaError(f"{name} has a header but no rows. Export the table again.")
     chunks = _chunks(_after(file, skipped), separator, decimal, layout, name)
-    return Grid(pd.concat(chunks, ignore_index=True), layout.names, decimal, filler)
+    return Grid(_gather(chunks, count), layout.names, decimal, filler)
 
 
 def _split(lines: list[str], separator: str) -> Iterator[tuple[Row, int]]:
@@ -96,7 +105,7 @@ def _only_header_is_quoted(lines: list[str], rows: tuple[Row, ...]) -> bool:
     return (
         len(rows) > 1
         and lines[0].count('"') >= 2 * len(rows[0]) >= 2 * len(rows[1]) > lines[1].count('"')
-        and any(map(is_number, rows[0]))
+        and any(is_number(cell) or is_gap(cell) for cell in rows[0])
     )
 
 
@@ -126,9 +135,10 @@ def _chunks(
     file: TextIO, separator: str, decimal: str | None, layout: Layout, name: str
 ) -> Iterator[pd.DataFrame]:
     """Parse the rows a block at a time, so that numbers are never held as text for long."""
-    # Given one column more than it needs, pandas shows a row that is too long instead of cutting it.
+    # With a column to spare, pandas shows a row that is too long instead of cutting it.
     spare = layout.width
-    reader = pd.read_csv(  # type: ignore[call-overload]
+    gaps: Any = {j: [""] if j in layout.textual else GAP_WORDS for j in range(spare + 1)}
+    reader = pd.read_csv(
         file,
         sep=r"\s+" if separator == " " else separator,
         names=range(spare + 1),
@@ -136,7 +146,7 @@ def _chunks(
         skipinitialspace=True,
         dtype=dict.fromkeys(layout.textual, "string"),
         keep_default_na=False,
-        na_values={j: [""] if j in layout.textual else GAP_WORDS for j in range(spare + 1)},
+        na_values=gaps,
         chunksize=_CHUNK_CELLS // spare,
         low_memory=False,
     )
@@ -144,7 +154,7 @@ def _chunks(
         named = len(layout.names or range(spare))
         extra = chunk.iloc[:, named:].notna().any(axis=1)
         if extra.any() or not isinstance(chunk.index, pd.RangeIndex):
-            row = extra.idxmax() + 1 if isinstance(chunk.index, pd.RangeIndex) else 1
+            row = chunk.index[extra.argmax()] + 1 if isinstance(chunk.index, pd.RangeIndex) else 1
             raise NicaError(
                 f"{name}, row {row}: more cells than the table's {named} columns. Name every "
                 "column, and quote any text or number that has the separator in it."
@@ -160,3 +170,22 @@ def _chunks(
                 if not faults:
                     chunk[j] = values
         yield chunk
+
+
+def _gather(chunks: Iterator[pd.DataFrame], most_rows: int) -> pd.DataFrame:
+    """Join the blocks. Numbers go straight to their place, so that they are held only once."""
+    numbers: dict[int, np.ndarray] = {}
+    others: dict[int, list[pd.Series]] = {}
+    end = 0
+    for chunk in chunks:
+        start, end = end, end + len(chunk)
+        for j, (_, column) in enumerate(chunk.items()):
+            if j not in others and pd.api.types.is_numeric_dtype(column):
+                numbers.setdefault(j, np.empty(most_rows))[start:end] = column
+                continue
+            if j in numbers:
+                others[j] = [pd.Series(numbers.pop(j)[:start], dtype=object)]
+            others.setdefault(j, []).append(column.copy())
+    columns = {j: pd.Series(values[:end], copy=False) for j, values in numbers.items()}
+    columns |= {j: pd.concat(pieces, ignore_index=True) for j, pieces in others.items()}
+    return pd.DataFrame(dict(sorted(columns.items())), copy=False)

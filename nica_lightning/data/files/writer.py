@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nica_lightning.atomic import replacing
-from nica_lightning.data.files.cells import escape
+from nica_lightning.data.files.cells import escape, is_gap, is_number
 from nica_lightning.errors import NicaError
 
 _EXCEL_ROWS = 1_048_575
@@ -62,10 +62,10 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
             quoted = quoted or bool(column.str.contains(_NEEDS_QUOTES).any())
         arrays.append(pa.array(column, from_pandas=True))
     # Quotes keep a name whole under any separator, and tell one like 400 from data.
-    plain = all(name[:1].isalpha() for name in names)
+    plain = all(name[:1].isalpha() and not (is_gap(name) or is_number(name)) for name in names)
     plain = plain and not pd.Series(names).str.contains(_NEEDS_QUOTES).any()
     header = io.StringIO()
-    quoting = csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL
+    quoting: Any = csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL
     csv.writer(header, delimiter=separator, quoting=quoting, lineterminator="\n").writerow(names)
     options = pyarrow.csv.WriteOptions(
         include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"

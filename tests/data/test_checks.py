@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nica_lightning.data.checks import usable_rows
+from nica_lightning.data.files import limits, read_table
+from nica_lightning.errors import NicaError, NicaWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+NAMES = ["a", "b", "c", "d"]
+
+
+def laplace(n=500, seed=0):
+    return np.random.default_rng(seed).laplace(size=(n, 4))
+
+
+@given(st.integers(80, 5000), st.integers(0, 1000), st.integers(-150, 150))
+def test_clean_data_passes_in_silence_at_any_scale(n, seed, exponent):
+    assert len(usable_rows(laplace(n, seed) * 10.0**exponent, NAMES)) == n
+
+
+def test_rows_with_gaps_are_counted():
+    x = laplace()
+    x[[3, 9], 1] = x[9, 2] = np.nan
+    with pytest.warns(NicaWarning, match=r"2 of 500 rows have gaps.*'b' \(2\), 'c' \(1\)"):
+        assert set(range(500)) - set(usable_rows(x, NAMES)) == {3, 9}
+
+
+@given(st.integers(100, 3000), st.sets(st.integers(0, 99), min_size=1, max_size=5))
+def test_a_few_wild_rows_are_left_out(n, wild):
+    x = laplace(n)
+    x[list(wild), 2] = -9999
+    with pytest.warns(NicaWarning, match=f"{len(wild)} row.* wild.*in 'c'"):
+        assert set(range(n)) - set(usable_rows(x, NAMES)) == wild
+
+
+def test_many_wild_rows_are_a_signal_and_stay():
+    x = laplace(2000)
+    x[np.arange(60), np.arange(60) % 4] = 500
+    with pytest.warns(NicaWarning, match="60 rows.*stay in the fit"):
+        assert len(usable_rows(x, NAMES)) == 2000
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (lambda x: 0.1, "Constant column.* 'd'"),
+        (lambda x: x[:, 1], "'d' duplicates 'b'"),
+        (lambda x: 32 + 1.8 * x[:, 1], "'d' duplicates 'b'"),
+        (lambda x: x[:, 0] - 2 * x[:, 2], r"'d' is collinear with 'a', 'c'\. "),
+        (lambda x: (x[:, 0] + x[:, 1]).round(3), "'d' is collinear with 'a', 'b', all but"),
+        (lambda x: x[:, 3] > 0, "'d' have at most 10 distinct"),
+        (lambda x: np.arange(500) == 7, "'d' have at most 10 distinct"),
+        (lambda x: np.arange(500) / 250, "'d' only rise.*--data.exclude d"),
+    ],
+)
+def test_doubtful_columns_are_named(column, message):
+    x = laplace()
+    x[:, 3] = column(x)
+    with pytest.warns(NicaWarning, match=message):
+        assert len(usable_rows(x, NAMES)) == 500
+
+
+def test_a_tiny_integer_array_only_warns():
+    with pytest.warns(NicaWarning, match="Too few rows"):
+        assert usable_rows(np.array([[1, 2], [2, 1], [3, 5]]), NAMES[:2]).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (laplace() * [1, np.inf, 1, 1], "Infinite.*'b'.*row 1"),
+        (laplace() * [1, 1, np.nan, 1], r"0 sample.*'c' \(500\)"),
+        (laplace(1), r"1 sample.*n_samples=1"),
+        (laplace(0), "0 sample"),
+        (np.ones((100, 4)), "Every column is constant"),
+        (np.broadcast_to(0.0, (limits.MAX_ROWS + 1, 4)), "more than 5,000,000 rows"),
+        (np.broadcast_to(0.0, (10, 1001)), "1,001 columns"),
+    ],
+)
+def test_what_cannot_be_fitted_is_an_error(x, message):
+    with pytest.raises(NicaError, match=message):
+        usable_rows(x, NAMES)
+
+
+def test_exactly_the_eeg_spikes_are_left_out(shared):
+    eeg = read_table(shared / "eeg_eye_state/eeg_eye_state.csv", exclude="eyeDetection")
+    with pytest.warns(NicaWarning, match="4 row"):
+        rows = usable_rows(eeg.values, eeg.columns)
+    assert set(range(14980)) - set(rows) == {898, 10386, 11509, 13179}
+    assert len(usable_rows(eeg.values[rows], eeg.columns)) == len(rows)
+
+
+def test_heartbeats_are_not_outliers(shared):
+    ecg = read_table(shared / "foetal_ecg/foetal_ecg.dat")
+    with pytest.warns(NicaWarning, match="--data.exclude x1"):
+        assert len(usable_rows(ecg.values, ecg.columns)) == 2500
