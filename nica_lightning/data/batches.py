@@ -24,6 +24,8 @@ class Batches:
     sees the batches that an unbroken one would.
     """
 
+    batch_sampler = None
+
     def __init__(
         self,
         observations: Observations,

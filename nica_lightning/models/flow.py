@@ -17,6 +17,7 @@ from nica_lightning.networks.scaling import Scaling
 from nica_lightning.observations import Data
 from nica_lightning.registry import Spec
 from nica_lightning.solvers.base import Solver
+from nica_lightning.solvers.fisher import FisherSolver
 from nica_lightning.solvers.ranks import Ranks
 from nica_lightning.theory import Theory
 
@@ -87,11 +88,8 @@ class Flow(Model):
 
     def make_solver(self, rows: dict[str, Tensor], ranks: Ranks) -> Solver:
         """The solver for `self.density` on these scaled rows."""
-        raise NotImplementedError
-
-    def penalty(self, x: Tensor) -> Tensor | float:
-        """What Adam adds to the mean negative log-likelihood of scaled rows `x`."""
-        return 0.0
+        most = 0 if self.network == "linear" else self.max_depth
+        return FisherSolver(self.density, rows, ranks, self.continued, self.prior, most)
 
     @property
     def keeps_geometry(self) -> bool:
@@ -105,7 +103,7 @@ class Flow(Model):
         require(values.ndim == 2, "A flow needs a table. For images use --config images.yaml.")
         mode = "none" if not self.standardize else "alike" if self.keeps_geometry else "each"
         scaling = Scaling.fitted(values, rows, mode)
-        columns, kept = values.shape[1], len(scaling.keep)
+        columns, kept = values.shape[1], len(scaling.scale)
         sources = self.n_components or kept
         require(sources <= columns, f"n_components is {sources}, but there are {columns} columns.")
         if kept < (self.n_components or columns):
@@ -223,13 +221,12 @@ class Flow(Model):
         self._loss_sum, self._steps = torch.zeros((), device=self.device), 0
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor | None:
-        x = self.scaled(batch["x"])
         if self.solver is not None:
             self.optimizers().step()  # type: ignore[union-attr]
             self.findings = self.solver.findings()
             self.trainer.should_stop |= self.solver.finished
             return None
-        loss = (self.penalty(x) - self.density.log_prob(x).mean()) * batch["weight"]
+        loss = -self.density.log_prob(self.scaled(batch["x"])).mean() * batch["weight"]
         # One `self.log` costs as much as the step itself, so the epoch's mean is kept by hand.
         self._loss_sum, self._steps = self._loss_sum + loss.detach(), self._steps + 1
         return loss

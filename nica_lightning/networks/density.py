@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nica_lightning import registry
+from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.networks import flow_network
 from nica_lightning.networks.dense import Dense, flow_activation
 from nica_lightning.priors import Prior
@@ -107,11 +108,14 @@ class Density(nn.Module):
     def theory(self) -> Theory:
         """What theory promises for this network and prior."""
         prior = self.prior
-        if self.front is None or isinstance(prior, Gaussian):
+        learned = self.front is not None or any(
+            isinstance(layer, LearnedMap) for layer in getattr(self.network, "maps", [])
+        )
+        if self.network_name != "dense" or not learned:
             return self.network.theory(prior)
-        if prior.kinks != ():
-            return kink_theory(prior.kinks, prior.bounded, self.network.analytic)
-        if self.depth == 1:
-            reason = "only the small size of the class, one post-nonlinear block, limits it"
-            return Theory("no guarantee", f"the prior has no kink, so {reason}")
-        return Theory("no guarantee", f"a smooth prior under {self.depth} blocks")
+        if prior.kinks != () or isinstance(prior, Gaussian):
+            return kink_theory(prior.kinks, prior.bounded, analytic=True)
+        blocks = f"{self.depth} nonlinear blocks" if self.depth > 1 else "one nonlinear block"
+        return Theory(
+            "no guarantee", f"the prior has no kink, so only the small class, {blocks}, limits it"
+        )

@@ -18,14 +18,14 @@ class Scaling(nn.Module):
     from the other columns on the way out.
     """
 
-    keep: Tensor
+    project: Tensor
     shift: Tensor
     scale: Tensor
     restore: Tensor
 
     def __init__(self, columns: int, kept: int) -> None:
         super().__init__()
-        self.register_buffer("keep", torch.arange(kept))
+        self.register_buffer("project", torch.eye(columns, kept, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(columns, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(kept, dtype=torch.float64))
         self.register_buffer("restore", torch.eye(kept, columns, dtype=torch.float64))
@@ -42,7 +42,7 @@ class Scaling(nn.Module):
         gram = z.T @ z / len(z)
         keep = _independent(gram)
         scaling = cls(x.shape[1], len(keep))
-        scaling.keep = keep
+        scaling.project = torch.eye(x.shape[1], dtype=torch.float64)[:, keep]
         if mode != "none":
             scaling.shift, scaling.scale = shift, deviation[keep]
         if mode == "alike":
@@ -50,6 +50,10 @@ class Scaling(nn.Module):
         weights = torch.linalg.solve(gram[keep][:, keep], gram[keep])
         weights[:, keep] = torch.eye(len(keep), dtype=torch.float64)
         scaling.restore = weights * deviation / deviation[keep, None]
+        if mode == "alike":  # Leaving a column out would be an oblique projection.
+            left, _, right = torch.linalg.svd(scaling.restore, full_matrices=False)
+            scaling.restore = left @ right
+            scaling.project = scaling.restore.T.clone()
         if mode == "none":
             scaling.shift = shift - shift[keep] @ scaling.restore
         return scaling
@@ -60,7 +64,7 @@ class Scaling(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """`(n, columns)` to `(n, kept)`."""
-        return (x - self.shift)[:, self.keep] / self.scale
+        return (x - self.shift) @ self.project / self.scale
 
     def inverse(self, z: Tensor) -> Tensor:
         return (z * self.scale) @ self.restore + self.shift

@@ -1,0 +1,167 @@
+"""Where a fit starts. Each function changes a density in place, given some scaled rows `x`."""
+
+import warnings
+
+import torch
+from sklearn.decomposition import FastICA
+from torch import Tensor
+
+from nica_lightning import registry
+from nica_lightning.activations.learned import LearnedMap
+from nica_lightning.networks.dense import Dense, flow_activation
+from nica_lightning.networks.density import Density
+from nica_lightning.priors import Prior
+from nica_lightning.priors.learned import Learned
+from nica_lightning.registry import Spec
+from nica_lightning.solvers.ridges import bent_directions
+
+_SPAN = 2.4
+"""A map's terms start evenly spaced in normal scores, out to this many deviations."""
+
+
+def start_linear(density: Density, x: Tensor, prior: Spec, gaussianise: bool) -> None:
+    """FastICA, on the channels as they are or after maps that make each nearly Gaussian."""
+    density.rebuild("laplace", depth=0, front=gaussianise)
+    density.to(x)
+    if isinstance(density.front, LearnedMap):
+        _match_quantiles(density.front, x, _scores(density.front))
+        x = density.front(x)
+    if density.reduction is not None:
+        density.reduction.fit(x)
+        x = density.reduction(x)[0][:, : density.sources]
+    _attach_prior(density, _unmix(density.network.dense[0], x), prior)
+
+
+def add_front(density: Density, x: Tensor) -> None:
+    """Put a map near the identity on each channel."""
+    density.front = flow_activation(density.activation, density.channels).to(x)
+    density.layout["front"] = True
+
+
+def add_block(density: Density, x: Tensor, position: int) -> None:
+    """Split dense layer `position` in two, with maps near the identity between them.
+
+    The function hardly changes, whatever the basis in which the maps act. They are given the one
+    along which bending the space promises most.
+    """
+    network, k = density.network, density.sources
+    layer = network.dense[position]
+    captured: list[Tensor] = []
+    with torch.enable_grad(), layer.register_forward_hook(lambda *a: captured.append(a[2][0])):
+        s, rest = density(x)
+        loss = -density.prior.rounded_log_prob(s, 0.3).sum() - rest.sum()
+        (score,) = torch.autograd.grad(loss, captured)
+    y = captured[0].detach()
+    whiten = _whitening(y)
+    z = y @ whiten[:, :-1].T + whiten[:, -1]
+    basis = _square(bent_directions(z, score @ whiten[:, :-1].inverse()) @ whiten)
+    before = Dense(k).to(x)
+    before.weight.copy_(basis[:-1] @ _square(layer.weight))
+    layer.weight.copy_(basis.inverse()[:-1])
+    network.dense.insert(position, before)
+    network.maps.insert(position, flow_activation(density.activation, k).to(x))
+    density.layout["depth"] = network.depth = network.depth + 1
+
+
+def promote_prior(density: Density, x: Tensor) -> None:
+    """Make a learned prior's map a block: it may have been undoing a distortion all along."""
+    network, learned = density.network, density.prior.map
+    y = learned(density(x)[0])
+    layer = flow_activation(density.activation, density.sources).to(x)
+    _match_quantiles(layer, density(x)[0], y.quantile(_levels(layer), dim=0))
+    y = layer(density(x)[0])
+    network.maps.append(layer)
+    network.dense.append(Dense(density.sources).to(x))
+    density.layout["depth"] = network.depth = network.depth + 1
+    _attach_prior(density, _unmix(network.dense[-1], y), "learned")
+
+
+def change_prior(density: Density, x: Tensor, prior: Spec) -> None:
+    """Keep the sources, and shift, scale and flip them to suit another unrestricted prior."""
+    _attach_prior(density, density(x)[0], prior)
+
+
+def _unmix(layer: Dense, x: Tensor) -> Tensor:
+    """Set `layer` to FastICA's unmixing of `x`, and return its output."""
+    whiten = _whitening(x)
+    with warnings.catch_warnings(action="ignore"):  # A start need not have converged.
+        seed = int(torch.randint(2**31, ()))
+        ica = FastICA(whiten=False, max_iter=100, tol=1e-3, random_state=seed)
+        ica.fit((x @ whiten[:, :-1].T + whiten[:, -1]).numpy())
+    layer.weight.copy_(torch.from_numpy(ica.components_).to(x) @ whiten)
+    return layer(x)[0]
+
+
+def _attach_prior(density: Density, u: Tensor, spec: Spec) -> None:
+    """Give the density a prior, where `u` is what its last dense layer puts out."""
+    prior: Prior = registry.build("priors", spec)
+    prior.resize(density.sources)
+    density.prior, density.layout["prior"] = prior.to(u), spec
+    adapts = isinstance(prior, Learned) or not prior.unrestricted
+    probabilities = torch.tensor([0.1, 0.5, 0.9]).to(u)
+    low, middle, high = u.quantile(probabilities, dim=0)
+    wanted = torch.special.ndtri(probabilities)[:, None]
+    if not adapts:
+        wanted = _prior_quantiles(prior, probabilities, density.sources)
+    scale = (wanted[2] - wanted[0]) / (high - low).clamp_min(0.1 * u.std(0))
+    # A skewed prior needs each source's long tail on the side of its own.
+    if not isinstance(prior, Learned):
+        shape = _prior_quantiles(prior, probabilities, density.sources, in_support=True)
+        scale *= 1 - 2 * ((shape[2] + shape[0] - 2 * shape[1]) * (high + low - 2 * middle) < 0)
+    shift = wanted[1] - scale * middle
+    weight = density.network.dense[-1].weight
+    weight *= scale[:, None]
+    weight[:, -1] += shift
+    if not adapts:
+        return
+    if isinstance(prior, Learned):
+        last, prior = prior.map, prior.base
+    else:
+        # The map onto the support is arbitrary, so a learned one makes up for its shape.
+        last = density.back = flow_activation(density.activation, density.sources).to(u)
+        density.layout["back"] = True
+    targets = _prior_quantiles(prior, _levels(last), density.sources)
+    _match_quantiles(last, u * scale + shift, targets)
+
+
+def _prior_quantiles(prior: Prior, levels: Tensor, k: int, in_support: bool = False) -> Tensor:
+    """`(levels, k)` quantiles before the map onto the support, from `log_prob` by quadrature."""
+    t = torch.linspace(-9, 9, 3601).to(levels)[:, None].expand(-1, k)
+    u = 0.1 * t.sinh()
+    s, log_slope = prior.to_support(u)
+    log_mass = (prior.log_prob(s) + log_slope + t.cosh().log()).nan_to_num(-torch.inf)
+    cdf = log_mass.softmax(0).cumsum(0).T.contiguous()
+    index = torch.searchsorted(cdf, levels.repeat(k, 1)).T.clamp_max(len(t) - 1)
+    return (s if in_support else u).gather(0, index)
+
+
+def _scores(layer: LearnedMap) -> Tensor:
+    return torch.linspace(-_SPAN, _SPAN, layer.terms + 1).to(layer.weight)[:, None]
+
+
+def _levels(layer: LearnedMap) -> Tensor:
+    return torch.special.ndtr(_scores(layer))[:, 0]
+
+
+def _match_quantiles(layer: LearnedMap, x: Tensor, targets: Tensor) -> None:
+    """Take each column's quantiles at `_scores` near `targets`, with one tanh across each gap."""
+    knots = x.quantile(_levels(layer), dim=0).T
+    gaps, rises = knots.diff(dim=1).clamp_min(0.02), targets.T.diff(dim=1).clamp_min(0.02)
+    a0 = 0.5 * (rises / gaps).amin(1, keepdim=True)
+    a = (rises - a0 * gaps) / 2
+    centres = (knots[:, 1:] + knots[:, :-1]) / 2
+    layer.weight.copy_(torch.cat([a0.log(), a.log(), -gaps.log(), centres, 0 * a0], dim=1))
+    layer.weight[:, -1] = (targets - layer(knots.T)).median(0).values
+
+
+def _whitening(x: Tensor) -> Tensor:
+    """`[W | b]` that gives `x` zero mean and identity covariance with the least rotation."""
+    mean = x.double().mean(0)
+    variances, axes = torch.linalg.eigh((x - mean).T @ (x - mean) / len(x))
+    matrix = axes / variances.clamp_min(1e-12).sqrt() @ axes.T
+    return torch.cat([matrix, -matrix @ mean[:, None]], dim=1).to(x)
+
+
+def _square(affine: Tensor) -> Tensor:
+    """`[W | b]` as a square matrix, so that affine maps compose by multiplication."""
+    return torch.cat([affine, torch.eye(len(affine) + 1).to(affine)[-1:]])
