@@ -8,6 +8,10 @@ from nica_lightning.networks.base import FlowNetwork
 FLOW_NETWORKS = {
     "dense": "dense.DenseNetwork",
     "linear": "dense.LinearNetwork",
+    "residual": "residual.ResidualNetwork",
+    "conformal": "conformal.ConformalNetwork",
+    "autoregressive": "autoregressive.AutoregressiveNetwork",
+    "volume_preserving": "autoregressive.VolumePreservingNetwork",
 }
 
 

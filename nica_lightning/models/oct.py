@@ -1,0 +1,152 @@
+"""The flow that is regularised towards an orthogonal coordinate transform."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nica_lightning.errors import require, warn
+from nica_lightning.metrics.geometric import AmariDistance, ForwardKL, L1Error, OCTContrast
+from nica_lightning.models.flow import Flow
+from nica_lightning.networks.residual import rows_at_once
+from nica_lightning.objectives.oct import jacobian, with_jacobian
+from nica_lightning.observations import Data
+from nica_lightning.registry import Spec
+from nica_lightning.solvers.base import Solver
+from nica_lightning.solvers.penalised import PenalisedSolver, Schedule, network_inputs
+from nica_lightning.solvers.ranks import Ranks
+from nica_lightning.theory import Theory
+
+_DEFAULT_WEIGHT = 10.0
+# These networks are function classes of their own, and need no penalty to be one.
+_OWN_CLASSES = ("linear", "conformal", "volume_preserving")
+_MOST_SOURCES, _UNLIKE_SCALES = 200, 100.0
+
+
+class OCTFlow(Flow):
+    """A flow fitted by likelihood plus `oct_weight` times the contrast C_OCT of its mixing.
+
+    Angles are those of the data's own units, so the columns are only ever scaled alike.
+
+    Args:
+        oct_weight: The weight λ of the contrast. The default is 10, or 0 for the networks that
+            are a function class of their own: `linear`, `conformal` and `volume_preserving`.
+        prior: A registered prior; `auto` means `learned`.
+        activation: A registered invertible activation, for the `dense` network.
+        network: `residual`, `dense`, `autoregressive`, or one of the three above.
+        n_components: The number of sources. The default is one for each column; with fewer, the
+            rest is modelled as Gaussian noise.
+        max_depth: A limit on the network's default depth; 0 gives a linear model.
+        depth: The number of nonlinear layers, if not the network's default.
+        ramp: The share of the steps over which the weight rises to λ. A continued fit has the
+            whole weight from its first step.
+        steps: The number of Adam's steps, each on `--data.batch_size` rows.
+        lr: Adam's highest learning rate.
+        standardize: Centre the columns, and scale them all by one factor.
+    """
+
+    def __init__(
+        self,
+        oct_weight: float | None = None,
+        prior: Spec = "learned",
+        activation: Spec = "learned",
+        network: str = "residual",
+        n_components: int | None = None,
+        max_depth: int = 8,
+        depth: int | None = None,
+        ramp: float = 0.7,
+        steps: int = 1000,
+        lr: float = 0.02,
+        standardize: bool = True,
+    ) -> None:
+        super().__init__(
+            prior="learned" if prior == "auto" else prior,
+            activation=activation,
+            network=network if max_depth else "linear",
+            n_components=n_components,
+            max_depth=max_depth,
+            depth=depth,
+            lr=lr,
+            standardize=standardize,
+        )
+        if oct_weight is None:
+            oct_weight = 0.0 if self.network in _OWN_CLASSES else _DEFAULT_WEIGHT
+        require(0 <= oct_weight < math.inf, f"oct_weight must be 0 or more, not {oct_weight}.")
+        require(0 <= ramp <= 1, f"ramp is a share of the steps, from 0 to 1, not {ramp}.")
+        require(steps > 0, f"steps must be 1 or more, not {steps}.")
+        self.oct_weight, self.ramp, self.steps = float(oct_weight), ramp, steps
+        self.use_solver(True)
+        # Every rank validates on every row, so there is nothing to gather.
+        self.c_oct = OCTContrast(sync_on_compute=False)
+        self.amari = AmariDistance(sync_on_compute=False)
+        self.kl = ForwardKL(sync_on_compute=False)
+        self.l1 = L1Error(align=True, sync_on_compute=False)
+
+    @property
+    def keeps_geometry(self) -> bool:
+        return True
+
+    def prepare(self, data: Data) -> None:
+        shape = data.observations.values.shape
+        require(
+            len(shape) != 2 or (self.n_components or shape[1]) <= _MOST_SOURCES,
+            f"An OCT flow fits at most {_MOST_SOURCES} sources, since each row has a Jacobian. "
+            "Ask for fewer with --model.n_components.",
+        )
+        super().prepare(data)
+        deviations = self.probe_rows(data).std(0)
+        ratio = deviations.max() / deviations[deviations > 1e-12 * deviations.max()].min()
+        if ratio > _UNLIKE_SCALES and (self.oct_weight or self.network == "conformal"):
+            warn(
+                f"The columns' deviations differ by a factor of {ratio:,.0f}, and this model "
+                "measures angles in their own units. If those differ, convert them first."
+            )
+
+    def build(self, structure: dict[str, Any]) -> None:
+        require(
+            not (structure.get("front") or structure.get("back")),
+            "An OCT flow cannot continue a flow that distorts each column. "
+            "Start from an OCT flow's run, or leave --init_from out.",
+        )
+        super().build(structure)
+
+    def make_solver(self, rows: dict[str, Tensor], ranks: Ranks) -> Solver:
+        # The contrast of a conformal network is zero whatever its weights.
+        weight = 0.0 if self.network == "conformal" else self.oct_weight
+        ramp = 0.0 if self.continued else self.ramp
+        batch_size = self.trainer.datamodule.batch_size  # type: ignore[attr-defined]
+        schedule = Schedule(weight, ramp, self.steps, self.lr, batch_size)
+        return PenalisedSolver(self.density, rows, ranks, self.continued, schedule)
+
+    def theory(self) -> Theory:
+        theory = super().theory()
+        linear = self.network in ("linear", "dense") and not self.density.depth
+        if linear or self.network == "conformal" or not self.oct_weight:
+            return theory
+        return Theory(
+            "locally only",
+            "an orthogonal coordinate transform has no smooth deformation that keeps the data's "
+            "distribution and its own boundary, but distant solutions may exist",
+        )
+
+    @torch.no_grad()
+    def evaluate(self, stage: str, batch: dict[str, Tensor]) -> None:
+        """Also log `c_oct` and, as far as the truth is known, `l1`, `amari` and `kl`."""
+        super().evaluate(stage, batch)
+        x, size = batch["x"], rows_at_once(batch["x"].shape[1])
+        for part in network_inputs(self.density, self.scaled(x)).split(size):
+            self.c_oct.update(with_jacobian(self.density.network, part)[2])
+        names = ["c_oct"]
+        if "s" in batch:
+            self.l1.update(self.encode(x), batch["s"])
+            names.append("l1")
+        truth = getattr(self.trainer.datamodule, "truth", None)  # type: ignore[attr-defined]
+        if truth is not None and self.density.sources == x.shape[1]:
+            for part, sources in zip(x.split(size), batch["s"].split(size), strict=True):
+                mixing_jacobian, log_prob = truth(sources)
+                self.amari.update(jacobian(self.encode, part), mixing_jacobian)
+                self.kl.update(self.log_prob(part), log_prob)
+            names += ["amari", "kl"]
+        for name in names:
+            self.log(f"{stage}_{name}", getattr(self, name), batch_size=len(x))

@@ -1,0 +1,82 @@
+"""Triangular layers from zuko: the masked autoregressive flow, and additive coupling."""
+
+import torch
+from torch import Tensor, nn
+from zuko.flows import MAF, NICE
+from zuko.transforms import AdditiveTransform
+
+from nica_lightning.errors import require
+from nica_lightning.networks.base import FlowNetwork
+from nica_lightning.networks.residual import general_theory
+from nica_lightning.priors import Prior
+from nica_lightning.registry import Spec
+from nica_lightning.theory import Theory
+
+
+class _ZukoNetwork(FlowNetwork):
+    """zuko's layers, which start as the identity, then a scale and a shift for each source."""
+
+    def __init__(self, channels: int, depth: int, activation: Spec) -> None:
+        super().__init__(channels, depth, activation)
+        require(
+            channels > 1 and depth > 0,
+            "This network needs at least two sources and one layer. Use --model.network linear.",
+        )
+        self.layers = self._layers()
+        for layer in self.layers.transforms:
+            for parameter in layer.hyper[-1].parameters():
+                nn.init.zeros_(parameter)
+        self.log_scale = nn.Parameter(torch.zeros(channels))
+        self.shift = nn.Parameter(torch.zeros(channels))
+
+    def _layers(self) -> nn.Module:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        u, logdet = self.layers().call_and_ladj(x)
+        return u * self.log_scale.exp() + self.shift, logdet + self.log_scale.sum()
+
+    def inverse(self, u: Tensor) -> Tensor:
+        return self.layers().inv((u - self.shift) / self.log_scale.exp())
+
+
+class AutoregressiveNetwork(_ZukoNetwork):
+    """Masked affine autoregressive layers with 15 hidden features, as in Buchholz et al. (2022).
+
+    The order of the channels is reversed between layers: a random order may repeat in few
+    dimensions. The hidden units are smooth, so that the Jacobian is.
+    """
+
+    default_depth = 5
+    analytic = False  # zuko bounds the log-scales with an absolute value.
+
+    def _layers(self) -> nn.Module:
+        hidden = [max(15, 2 * self.channels)] * 2
+        return MAF(
+            self.channels, 0, self.depth, hidden_features=hidden, activation=nn.SiLU
+        ).transform
+
+    def theory(self, prior: Prior) -> Theory:
+        return general_theory(prior)
+
+
+class VolumePreservingNetwork(_ZukoNetwork):
+    """NICE (Dinh et al., 2014): additive coupling layers, so the determinant is constant."""
+
+    default_depth = 4
+
+    def _layers(self) -> nn.Module:
+        return NICE(
+            self.channels,
+            transforms=self.depth,
+            univariate=AdditiveTransform,  # zuko's default is affine, which changes volumes.
+            shapes=[()],
+            hidden_features=[max(32, 2 * self.channels)] * 2,
+            activation=nn.SiLU,
+        ).transform
+
+    def theory(self, prior: Prior) -> Theory:
+        return Theory(
+            "not identifiable",
+            "a flow along the density's level sets keeps volumes and mixes the sources",
+        )

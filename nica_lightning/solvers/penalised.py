@@ -1,0 +1,173 @@
+"""Likelihood plus a weight times C_OCT, by Adam from a searched start."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nica_lightning.errors import require
+from nica_lightning.networks.density import Density
+from nica_lightning.networks.residual import rows_at_once
+from nica_lightning.objectives.oct import oct_contrast, with_jacobian
+from nica_lightning.solvers.base import Solver
+from nica_lightning.solvers.moebius import can_start, start
+from nica_lightning.solvers.ranks import Ranks
+
+_ROUND_STEPS, _SCORED_ROWS, _SPIKE_NATS = 100, 4096, 100.0
+_FIRST_WEIGHT, _WARM_UP, _DECAY, _LONGEST_GRADIENT = 0.05, 0.04, 2 / 3, 5.0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The weight of the penalty and Adam's learning rate at each of `steps` steps."""
+
+    weight: float
+    ramp: float
+    steps: int
+    lr: float
+    batch_size: int
+
+    def weight_at(self, step: int) -> float:
+        """Rises geometrically from a twentieth of `weight`, over the share `ramp` of the steps."""
+        left = max(1 - step / (self.ramp * self.steps), 0) if self.ramp else 0
+        return self.weight * _FIRST_WEIGHT**left
+
+    def lr_at(self, step: int) -> float:
+        """Rises briefly, holds, and falls linearly to zero."""
+        rising, falling = (step + 1) / _WARM_UP, (self.steps - step) / _DECAY
+        return self.lr * min(1.0, rising / self.steps, falling / self.steps)
+
+
+def network_inputs(density: Density, x: Tensor) -> Tensor:
+    """Scaled rows as the network takes them: without the noise, if there are fewer sources."""
+    return x if density.reduction is None else density.reduction(x)[0][:, : density.sources]
+
+
+def penalised_loss(density: Density, x: Tensor, weight: float) -> Tensor:
+    """`-log p + weight · C_OCT`, `(n,)`, at the network's inputs `x`.
+
+    What a density does before its network keeps angles, and what it does after acts on each
+    source alone, so the network's contrast is the whole flow's.
+    """
+    if weight:
+        u, logdet, jacobian = with_jacobian(density.network, x)
+        loss = weight * oct_contrast(jacobian, logdet) - logdet
+    else:
+        u, logdet = density.network(x)
+        loss = -logdet
+    s, log_slope = density.prior.to_support(u)
+    return loss - (density.prior.log_prob(s) + log_slope).sum(-1)
+
+
+class PenalisedSolver(Solver):
+    """One round searches for a start; each further round is a hundred steps of Adam.
+
+    The number of steps does not depend on the number of rows. The result is the round with the
+    lowest penalised loss on the validation rows, or on training rows if there are none.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        rows: dict[str, Tensor],
+        ranks: Ranks,
+        continued: bool,
+        schedule: Schedule,
+    ) -> None:
+        super().__init__(density, rows, ranks, continued)
+        self.schedule = schedule
+        scored = rows["val"] if len(rows["val"]) else rows["train"]
+        self.scored = network_inputs(density, scored[:: -(-len(scored) // _SCORED_ROWS)])
+        self.progress = {
+            "started": continued or not can_start(density.network),
+            "step": 0,
+            "seed": ranks.decide(torch.initial_seed),
+            "best_loss": math.inf,
+        }
+
+    @property
+    def finished(self) -> bool:
+        return self.progress["step"] >= self.schedule.steps
+
+    @property
+    def activity(self) -> str:
+        if not self.progress["started"]:
+            return "comparing starts"
+        return f"step {self.progress['step']} of {self.schedule.steps}"
+
+    def findings(self) -> dict[str, Any]:
+        return {"oct_weight": self.schedule.weight, "best_step": self.progress.get("best_step", 0)}
+
+    def advance(self) -> None:
+        progress = self.progress
+        rng = np.random.default_rng([progress["seed"], progress["step"], progress["started"]])
+        if progress["started"]:
+            self._descend(rng)
+        else:
+            self.density.load_state_dict(self.ranks.decide(lambda: self._start(rng)))
+            progress["started"] = True
+        loss = self.ranks.decide(self._score)
+        if loss < progress["best_loss"]:
+            progress.update(best_loss=loss, best_step=progress["step"], best=self._weights())
+        if self.finished:
+            require(
+                "best" in progress,
+                "The fit never reached a finite loss. Lower --model.lr, or remove extreme rows.",
+            )
+            self.density.load_state_dict(progress["best"])
+
+    def _start(self, rng: np.random.Generator) -> dict[str, Tensor]:
+        start(
+            self.density,
+            network_inputs(self.density, self.rows["train"]),
+            self.schedule.weight,
+            rng,
+        )
+        return self._weights()
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: value.cpu().clone() for name, value in self.density.state_dict().items()}
+
+    @torch.no_grad()
+    def _score(self) -> float:
+        parts = self.scored.split(rows_at_once(self.density.sources))
+        losses = [penalised_loss(self.density, part, self.schedule.weight) for part in parts]
+        loss = torch.cat(losses).nan_to_num(math.inf, math.inf, math.inf)
+        # Or one spike among the rows would choose the round.
+        return float(loss.clamp_max(loss.median() + _SPIKE_NATS).mean())
+
+    def _descend(self, rng: np.random.Generator) -> None:
+        schedule, train = self.schedule, self.rows["train"]
+        learned = [p for p in self.density.parameters() if p.requires_grad]
+        adam = torch.optim.Adam(learned, betas=(0.9, 0.99), fused=True)
+        if "adam" in self.progress:
+            adam.load_state_dict(self.progress["adam"])
+        steps = range(
+            self.progress["step"], min(self.progress["step"] + _ROUND_STEPS, schedule.steps)
+        )
+        size = min(schedule.batch_size, len(train))
+        for step in steps:
+            batch = network_inputs(self.density, train[rng.choice(len(train), size, replace=False)])
+            gradient = self._gradient(learned, batch, schedule.weight_at(step))
+            length = float(gradient.norm())
+            if not math.isfinite(length):  # A row at a pole, say. The next batch will differ.
+                continue
+            gradient *= _LONGEST_GRADIENT / max(length, _LONGEST_GRADIENT)
+            for p, part in zip(learned, gradient.split([p.numel() for p in learned]), strict=True):
+                p.grad = part.view_as(p)
+            adam.param_groups[0]["lr"] = schedule.lr_at(step)
+            adam.step()
+        adam.zero_grad()
+        self.progress.update(step=steps.stop, adam=adam.state_dict())
+
+    def _gradient(self, learned: list[torch.nn.Parameter], batch: Tensor, weight: float) -> Tensor:
+        """Of the batch's mean loss, flat. Each rank does its share, in parts of bounded size."""
+        total = batch.new_zeros(sum(p.numel() for p in learned))
+        for part in self.ranks.share(batch).split(rows_at_once(self.density.sources)):
+            loss = penalised_loss(self.density, part, weight).sum() / len(batch)
+            gradients = torch.autograd.grad(loss, learned, materialize_grads=True)
+            total += torch.cat([gradient.flatten() for gradient in gradients])
+        return self.ranks.sum(total)
