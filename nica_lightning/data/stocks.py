@@ -102,7 +102,7 @@ class Stocks(DataModule):
 
 
 def _names(tickers: list[str] | str) -> list[str]:
-    names = tickers.replace(",", " ").split() if isinstance(tickers, str) else tickers
+    names = re.findall(r"[^\s,\[\]]+", tickers) if isinstance(tickers, str) else tickers
     return list(dict.fromkeys(str(name).strip() for name in names))
 
 

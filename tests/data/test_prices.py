@@ -41,6 +41,8 @@ LAYOUTS = {
     "row numbers": PRICES.reset_index().to_csv(),
     "yfinance": QUOTES.to_csv(),
     "yfinance by ticker": BY_TICKER.to_csv(),
+    "yfinance, double spaced": QUOTES.to_csv(lineterminator="\n\n"),
+    "long, mixed case": LONG.to_csv(index=False).replace("LOW,2024-01-10", "low ,2024-01-10"),
     "flattened": BY_TICKER.set_axis(BY_TICKER.columns.map("_".join), axis=1).to_csv(),
     "long": LONG.to_csv(index=False),
     "long, other names": LONG[["Date", "Ticker", "Adj Close"]].to_csv(
@@ -85,6 +87,17 @@ def test_volume_is_never_a_price(tmp_path):
     for table in (QUOTES[["Volume"]], LONG.set_index("Date")[["Ticker", "Volume"]]):
         with pytest.raises(NicaError, match="no closing price"):
             read(tmp_path, table.to_csv())
+
+
+def test_a_volume_is_known_without_its_name(tmp_path):
+    rng = np.random.default_rng(0)
+    walks = np.exp(rng.normal(0, 0.02, (50, 2)).cumsum(axis=0))
+    table = pd.DataFrame(walks * [100, 400_000], pd.bdate_range("2024", periods=50), ["A", "BRK"])
+    table = table.round().assign(Handel=rng.integers(1e6, 3e6, 50))
+    with pytest.warns(NicaWarning, match=": 'Handel' moves like a volume"):
+        read(tmp_path, table.to_csv())
+    with pytest.raises(NicaError, match=": 'x3' moves like a volume"):
+        read(tmp_path, table.to_csv(header=False))
 
 
 @pytest.mark.parametrize("table", [BY_TICKER["AAPL"], PRICES[["AAPL"]], BY_TICKER[["AAPL"]]])

@@ -191,6 +191,34 @@ def test_row_names_of_pandas_and_r_are_labels(file, content):
     assert (table.columns, list(table.labels)) == (["a", "b"], [0, 1])
 
 
+@pytest.mark.parametrize("separator", ["\t", ";", ", "])
+def test_spaces_in_names_and_labels_do_not_separate(file, separator):
+    table = read_table(file("id|Ch 1|Ch 2\nTrial 101|1|2\nTrial 102|3|1\n".replace("|", separator)))
+    assert (table.columns, table.labels[0]) == (["Ch 1", "Ch 2"], "Trial 101")
+
+
+def test_a_title_over_a_whitespace_table_is_no_header(file):
+    with pytest.warns(NicaWarning, match="above the table"):
+        table = read_table(file("My ECG, second run of 3\n1,5 2,5 3\n4,5 1 0,25\n"))
+    assert table.values.tolist() == [[1.5, 2.5, 3], [4.5, 1, 0.25]]
+
+
+def test_a_long_run_of_gaps_at_the_top(file):
+    table = read_table(file("s1,s2\n" + ",\n" * 500 + "1.5,2\n"))
+    assert (table.columns, table.values[500].tolist()) == (["s1", "s2"], [1.5, 2])
+
+
+def test_a_header_of_uneven_wavelengths(file):
+    with pytest.warns(NicaWarning, match="taken for the header"):
+        table = read_table(file("1.1,2,4,8,9,12,13,17\n" + "3,1,4,1,5,9,2,6\n" * 2))
+    assert table.columns[0] == "1.1"
+
+
+def test_a_signal_beside_sensors_named_like_sources_is_no_label(file):
+    table = read_table(file("ref,s1,s2\n0.5,1,2\n0.1,3,1\n0.7,2,2\n"))
+    assert table.columns == ["ref", "s1", "s2"]
+
+
 def test_text_labels_stay_as_written(file):
     table = read_table(file('id,a\nNA,1\nx7,2\n007,3\n"two\nlines",4\nlast,\n'))
     assert list(table.labels) == ["NA", "x7", "007", "two\nlines", "last"]
@@ -240,7 +268,8 @@ def test_frames_keep_every_row_and_their_index():
 def test_columns_are_picked_and_left_out(file):
     path = file("t,A,b,c\n0,1,2,3\n1,4,oops,6\n2,8,7,1\n")
     assert read_table(path, columns=["c", "a"]).columns == ["c", "A"]
-    assert read_table(path, exclude="t, b").columns == ["A", "c"]
+    for exclude in ("t, b", "[t,b]"):
+        assert read_table(path, exclude=exclude).columns == ["A", "c"]
     with pytest.raises(NicaError, match=r"no column 'z'.*'t', 'A'"):
         read_table(path, exclude=["z"])
     with pytest.raises(NicaError, match="'date' holds text"):

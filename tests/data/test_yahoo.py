@@ -106,7 +106,7 @@ def test_a_failure_is_named_and_caches_nothing(server, tmp_path, reply, message)
 
 
 def test_a_damaged_cache_says_what_to_delete(server, tmp_path):
-    data = Stocks(tickers="AAA,ZZZ.AX", **PERIOD)
+    data = Stocks(tickers="[AAA,ZZZ.AX]", **PERIOD)
     data.prepare_data()
     (path,) = (tmp_path / "cache").rglob("*.parquet")
     path.write_text("half")

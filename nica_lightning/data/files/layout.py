@@ -50,7 +50,7 @@ def find_layout(rows: list[Row], header: bool | None, name: str, spaced: bool = 
         names = None
         if header or (header is None and page.names_are_numbers(top)):
             names, start = rows[top], top + 1
-            if header is None:
+            if header is None and not any(map(is_date, page.columns[0])):
                 warn(
                     f"{name}: the row {_quote(names)} is taken for the header. "
                     "If it is data, set --data.header false."
@@ -80,7 +80,9 @@ class _Page:
                 f"{name} has no rows of numbers; it starts {_quote(rows[self.filled[0]])}. "
                 "It needs one row per observation and one column per signal."
             )
-        self.body = numbered[: len(numbered) // 2 + 1][::-1] or self.filled[-20:]
+        self.body = numbered[: len(numbered) // 2 + 1][::-1] or list(
+            range(len(rows) - 20, len(rows))
+        )
         self.width = Counter(len(rows[i]) for i in self.body).most_common(1)[0][0]
         self.columns = [
             [cell for cell in column if not is_gap(cell)]
@@ -134,12 +136,14 @@ class _Page:
     def names(self, block: list[int]) -> tuple[Row, int, int]:
         """One name per column, the first row of the header, and the first of the data."""
         top, start = block[0], block[-1] + 1
-        upper = self.rows[block[-1] - 1] if block[-1] else []
         # pandas writes a header of two levels (Price, Ticker), then the index's name by itself.
-        corner = self.rows[start] if start < len(self.rows) else []
-        alone = bool(corner) and _is_word(corner[0]) and not any(corner[1:])
-        if alone and any(upper[1:]) and not any(map(_is_word, self.columns[0])):
-            return [corner[0], *_join(upper, self.rows[block[-1]])[1:]], start - 2, start + 1
+        upper = max((i for i in self.filled if i < block[-1]), default=None)
+        last = self.below(block[-1])
+        corner = [(j, c) for row in self.rows[last : last + 1] for j, c in enumerate(row) if c]
+        if upper is not None and any(self.rows[upper][1:]) and len(corner) == 1:
+            (j, index), names = corner[0], _join(self.rows[upper], self.rows[block[-1]])
+            if _is_word(index) and j < self.width and not any(map(_is_word, self.columns[j])):
+                return [*names[:j], index, *names[j + 1 :]], upper, last + 1
         best = max(block, key=lambda i: len(set(self.rows[i]) - {""}))
         names = self.rows[best]
         if _repeats(names):
@@ -168,6 +172,8 @@ class _Page:
             return False
         if row[signals[0]] == "0" and (steps == 1).all():
             return True
+        if len(steps) >= 7:  # wavelengths, say: so long a rise is no chance
+            return not any((_steps(other, signals) > 0).all() for other in rest)
         recurs = any(other[j : j + 1] == [row[j]] for other in rest for j in signals)
         return len(steps) >= 2 and bool(np.allclose(steps, steps[0])) and not recurs
 

@@ -124,9 +124,22 @@ def _from_sheet(sheet: Sheet, stem: str, dayfirst: bool | None) -> pd.DataFrame:
     if texts := [name for name in others if name in sheet.texts and not price]:
         warn(f"{sheet.name}: left out the text column(s) {listed(texts)}.")
     prices = pd.DataFrame(sheet.values(list(columns.values())), dates, list(columns))
+    if price is None and (volumes := [t for t in columns if _moves_like_volume(prices[t])]):
+        doubt = f"{sheet.name}: {listed(volumes)} moves like a volume, not like a price."
+        if sheet.headerless:
+            raise NicaError(f"{doubt} Add a header that names the tickers, or Close and Volume.")
+        warn(f"{doubt} If it is one, name it 'Volume' or pick the others with --data.tickers.")
     if dates is None:
         return prices
     return prices[_first_of_each(prices, sheet.name)].sort_index().rename_axis("Date")
+
+
+def _moves_like_volume(column: pd.Series) -> bool:
+    """Whether these are large whole numbers that mostly change by over 10% from row to row."""
+    values = column[np.isfinite(column) & (column > 0)].to_numpy()
+    if len(values) < 20 or (values % 1).any() or np.median(values) < 1000:
+        return False
+    return bool(np.median(np.abs(np.diff(np.log(values)))) > 0.1)
 
 
 def _is_symbol(name: str, sheet: Sheet, dates: pd.DatetimeIndex | None) -> bool:
@@ -137,7 +150,9 @@ def _is_symbol(name: str, sheet: Sheet, dates: pd.DatetimeIndex | None) -> bool:
         return name in sheet.texts and name.casefold() in ("ticker", "symbol")
     if any(_TICKER.fullmatch(other) for other in sheet.names):
         return _TICKER.fullmatch(name) is not None
-    return name in sheet.texts and 2 * dates.nunique() <= len(dates) + 1
+    return (
+        name in sheet.texts and name.casefold() != "time" and 2 * dates.nunique() <= len(dates) + 1
+    )
 
 
 def _rank(name: str) -> int | None:
@@ -200,6 +215,7 @@ def _from_long(sheet: Sheet, dates: pd.DatetimeIndex, symbol: str, price: str) -
         raise NicaError(f"{sheet.name}, row {cells.isna().argmax() + 1} has no {symbol}. Add it.")
     tickers = cells.map("{:.15g}".format) if symbol in sheet.numbers else cells.astype(str)
     tickers = tickers.str.strip()
+    tickers = tickers.groupby(tickers.str.casefold()).transform("first")  # aapl is AAPL
     check_size(sheet.name, dates.nunique(), tickers.nunique())
     long = pd.DataFrame(sheet.values([price]), pd.MultiIndex.from_arrays([dates, tickers]))
     wide = long[_first_of_each(long, sheet.name)][0].unstack()

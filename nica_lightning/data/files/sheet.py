@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from nica_lightning.data.files.cells import decimal_mark, is_gap, is_number, to_numbers
-from nica_lightning.data.files.dates import is_date
+from nica_lightning.data.files.cells import GAP_WORDS, decimal_mark, is_gap, is_number, to_numbers
+from nica_lightning.data.files.dates import holds_dates, is_date
 from nica_lightning.data.files.layout import is_sources_header
 from nica_lightning.data.files.limits import MAX_TABLE_FIELDS
 from nica_lightning.errors import NicaError, warn
@@ -108,11 +108,12 @@ def trim(grid: Grid, name: str) -> Grid:
     if end < len(cells):
         cells = cells.iloc[: end - cells.iloc[:end].notna().any(axis=1).to_numpy()[::-1].argmax()]
     # Where rows have labels, one with neither a label nor a number has no place to keep.
-    if any(not holds_numbers(column) for _, column in cells.items()):
-        empty = cells.isna().all(axis=1)
-        if empty.any():
-            warn(f"{name}: skipped {empty.sum():,} row(s) with no label and no numbers.")
-            cells = cells[~empty].reset_index(drop=True)
+    if labels := [j for j in cells.columns if not holds_numbers(cells[j])]:
+        unlabelled = cells[cells[labels].isna().all(axis=1)]
+        empty = unlabelled.index[(unlabelled.isna() | unlabelled.isin(GAP_WORDS)).all(axis=1)]
+        if len(empty):
+            warn(f"{name}: skipped {len(empty):,} row(s) with no label and no numbers.")
+            cells = cells.drop(empty).reset_index(drop=True)
     return Grid(cells, grid.names, grid.decimal)
 
 
@@ -142,9 +143,7 @@ def holds_numbers(column: pd.Series) -> bool:
 
 def _is_index(names: list[str], column: pd.Series) -> bool:
     """Whether the first column is the row names that pandas, R or this package wrote."""
-    if is_sources_header(names):
-        return names[0] != "s1"
-    if not _UNNAMED.fullmatch(names[0]):
+    if not (_UNNAMED.fullmatch(names[0]) or (is_sources_header(names) and names[0] != "s1")):
         return False
     if not pd.api.types.is_float_dtype(column):
         return True
@@ -172,7 +171,7 @@ def to_sheet(grid: Grid, name: str, decimal: str | None) -> Sheet:
                 continue
             title = f"column {j + 1}"
             if j == 0:
-                title = "row"
+                title = "date" if holds_dates(column) else "row"
         while title in seen:
             seen[title] += 1
             warn(f"{name}: the name {title!r} repeats; the next is '{title} ({seen[title]})'.")

@@ -66,7 +66,7 @@ def _read_parquet(path: Path, options: Options) -> Grid:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             size = file.metadata
             check_size(path.name, size.num_rows, size.num_columns - 1, options.max_fields)
             frame = file.read(use_threads=False).to_pandas(split_blocks=True, self_destruct=True)

@@ -54,7 +54,8 @@ def read_table(
         )
     if table.headerless:  # so that matching by name and by position agree
         rest.sort(key=table.names.index)
-    return Observations(table.values(rest), rest, _labels(table, label, dayfirst))
+    labels = _labels(table, label, dayfirst)
+    return Observations(table.values(rest), rest, labels)
 
 
 def read_matching(
@@ -77,7 +78,8 @@ def read_matching(
         name for name in table.names if name != label and (name in table.numbers or name in found)
     ]
     picked = [have[j] for j in _positions(have, columns, table.name, len(left_out))]
-    return Observations(table.values(picked), list(columns), _labels(table, label, dayfirst))
+    labels = _labels(table, label, dayfirst)
+    return Observations(table.values(picked), list(columns), labels)
 
 
 def match_columns(observations: Observations, columns: Sequence[str]) -> Observations:
@@ -128,7 +130,12 @@ def _find(name: str, names: Sequence[str]) -> str | None:
 
 def _split(wanted: Names, names: Sequence[str]) -> list[str]:
     if isinstance(wanted, str):
-        return [wanted] if wanted in names else [part.strip() for part in wanted.split(",")]
+        if wanted in names:
+            return [wanted]
+        # A list with a number in it, such as [400,410], comes from the command line as text.
+        if wanted.startswith("[") and wanted.endswith("]"):
+            wanted = wanted[1:-1]
+        return [part.strip() for part in wanted.split(",")]
     return [] if wanted is None else [str(name) for name in wanted]
 
 

@@ -23,7 +23,7 @@ from nica_lightning.data.files.limits import check_size, row_limit
 from nica_lightning.data.files.sheet import Grid, Options
 from nica_lightning.errors import NicaError
 
-_SEPARATORS = "\t;|, "
+_SEPARATORS = "\t;|,"
 _HEAD_CHARACTERS = 4_000_000
 _CHUNK_CELLS = 1_000_000
 
@@ -87,17 +87,22 @@ def _split(lines: list[str], separator: str) -> Iterator[tuple[Row, int]]:
 
 def _find_separator(lines: list[str]) -> str:
     """The separator that leaves the most digits in cells that are numbers."""
-    sample = [line[:2000] for line in lines if line.strip(_SEPARATORS)][-30:]
-
-    def score(separator: str) -> tuple[int, bool]:
-        digits = 0
-        for row, _ in _split(sample, separator):
-            if len(row) > 1 and not (separator == " " and set(row) & set(_SEPARATORS)):
-                digits += sum(sum(map(str.isdigit, cell)) for cell in row if is_number(cell))
-        return digits, bool(sample) and separator in sample[-1]
-
-    best = max(_SEPARATORS, key=score)
-    return best if any(score(best)) else ","
+    sample = [line[:2000] for line in lines if line.strip(_SEPARATORS + " ")][-30:]
+    rows = {s: [row for row, _ in _split(sample, s) if len(row) > 1] for s in _SEPARATORS + " "}
+    digits = {
+        separator: sum(sum(map(str.isdigit, c)) for row in split for c in row if is_number(c))
+        for separator, split in rows.items()
+    }
+    best = max(_SEPARATORS, key=lambda separator: (digits[separator], len(rows[separator])))
+    # Spaces also free the digits of labels like `Trial 12`, so they win only if the best
+    # separator is absent from most rows or leaves numbers side by side in one cell.
+    clean = sum(
+        any(map(is_number, row))
+        and not any(len(c.split()) > 1 and all(map(is_number, c.split())) for c in row)
+        for row in rows[best]
+    )
+    numbered = sum(any(map(is_number, row)) for row in rows[" "])
+    return " " if digits[" "] > digits[best] and 2 * clean < numbered else best
 
 
 def _only_header_is_quoted(lines: list[str], rows: tuple[Row, ...]) -> bool:
@@ -154,7 +159,11 @@ def _chunks(
         named = len(layout.names or range(spare))
         extra = chunk.iloc[:, named:].notna().any(axis=1)
         if extra.any() or not isinstance(chunk.index, pd.RangeIndex):
-            row = chunk.index[extra.argmax()] + 1 if isinstance(chunk.index, pd.RangeIndex) else 1
+            row = (
+                chunk.index[int(extra.argmax())] + 1
+                if isinstance(chunk.index, pd.RangeIndex)
+                else 1
+            )
             raise NicaError(
                 f"{name}, row {row}: more cells than the table's {named} columns. Name every "
                 "column, and quote any text or number that has the separator in it."

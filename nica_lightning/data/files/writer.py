@@ -58,7 +58,9 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
     for column in columns:
         if not pd.api.types.is_numeric_dtype(column):
             text = column.astype(str).where(column.notna().to_numpy())
-            column = text.map(escape, na_action="ignore").astype("string")
+            if column.dtype.kind != "M":
+                text = text.map(escape, na_action="ignore")
+            column = text.astype("string")
             quoted = quoted or bool(column.str.contains(_NEEDS_QUOTES).any())
         arrays.append(pa.array(column, from_pandas=True))
     # Quotes keep a name whole under any separator, and tell one like 400 from data.
