@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from nica_lightning.data.base import DataModule
     from nica_lightning.models.base import Model
     from nica_lightning.priors import Prior
+    from nica_lightning.runs.fitted import load
 
-__all__ = ["Activation", "DataModule", "Model", "Prior"]
+__all__ = ["Activation", "DataModule", "Model", "Prior", "load"]
 
 # Loaded on first use, so that `nica --help` does not wait for torch.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "DataModule": "data.base",
     "Model": "models.base",
     "Prior": "priors",
+    "load": "runs.fitted",
 }
 
 

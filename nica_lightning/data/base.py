@@ -8,7 +8,7 @@ from lightning import LightningDataModule
 
 from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import usable_rows
-from nica_lightning.data.files import match_columns, read_table
+from nica_lightning.data.files import match_columns, read_matching
 from nica_lightning.errors import require
 from nica_lightning.observations import Observations
 from nica_lightning.registry import Part
@@ -29,6 +29,8 @@ class DataModule(Part, LightningDataModule):
 
     observations: Observations
     rows: dict[str, np.ndarray]
+    fitted_columns: list[str] | None = None
+    """Set before `setup` when a fitted model is to read this data, whose columns must match."""
 
     def __init__(self, batch_size: int = 256, holdout: bool = True) -> None:
         super().__init__()
@@ -41,7 +43,7 @@ class DataModule(Part, LightningDataModule):
 
     def read_input(self, source: Any, columns: list[str]) -> Observations:
         """New rows for a model that was fitted on `columns`, from a path, frame or array."""
-        return match_columns(read_table(source), columns)
+        return read_matching(source, columns)
 
     def setup(self, stage: str = "fit") -> None:
         if hasattr(self, "rows"):
@@ -49,6 +51,8 @@ class DataModule(Part, LightningDataModule):
         found = self.read()
         if not isinstance(found, Observations):
             found = Observations(np.asarray(found, dtype=np.float64))
+        if self.fitted_columns and not found.are_images:
+            found = match_columns(found, self.fitted_columns)
         self.observations = found
         if found.are_images:
             usable = np.arange(len(found.values))

@@ -28,6 +28,7 @@ class Model(Part, LightningModule):
     uses `to_sources`, `to_data` and `sample`, in which sources are ordered and signed.
 
     Attributes:
+        continued: Its weights came from an earlier fit, whose order and sign it keeps.
         monitor: A logged validation loss; the weights at its lowest are the ones that are kept.
             `None` keeps the last.
         epochs: How long to train if the Trainer does not say; -1 if the model stops by itself.
@@ -86,6 +87,11 @@ class Model(Part, LightningModule):
         """Plain values for `summary.json`: what the fit chose and found."""
         return {}
 
+    @property
+    def activity(self) -> str | None:
+        """A few words for the progress bar, from a model that does not count in epochs."""
+        return None
+
     # What everyone else uses
 
     def to_sources(self, x: Tensor) -> Tensor:
@@ -109,11 +115,6 @@ class Model(Part, LightningModule):
             chunk = torch.from_numpy(np.array(rows[start : start + self.chunk_rows]))
             parts.append(function(chunk.to(self.device)).cpu().numpy())
         return np.concatenate(parts)
-
-    def continue_from(self, earlier: "Model") -> None:
-        """Start from a fitted model's weights, and keep the order and sign of its sources."""
-        self.restore(earlier.structure(), earlier.state_dict())
-        self.continued = True
 
     def restore(self, structure: dict[str, Any], weights: dict[str, Tensor]) -> None:
         """Become the model that gave this `structure()` and `state_dict()`."""

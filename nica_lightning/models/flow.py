@@ -117,7 +117,7 @@ class Flow(Model):
     def build(self, structure: dict[str, Any]) -> None:
         layout = dict(structure)
         (columns,), kept, sources = layout.pop("shape"), layout.pop("kept"), layout.pop("sources")
-        self.findings = layout.pop("findings", {})
+        self.findings = dict(layout.pop("findings", {}))
         self.scaling = Scaling(columns, kept)
         self.density = Density(kept, sources, self.network, self.activation, **layout).double()
 
@@ -135,6 +135,9 @@ class Flow(Model):
         self.density.double()
         self.solver = None
         super().finish(data)
+        if self.density.network.onto and len(data.rows["test"]):
+            log_prob = self.in_chunks(self.log_prob, data.observations.values[data.rows["test"]])
+            self.findings["test_log_likelihood"] = float(log_prob.mean())
 
     # Using
 
@@ -196,6 +199,7 @@ class Flow(Model):
         )
         if stage == "fit":
             self.density.float()
+            self.findings = {}
             if not self.automatic_optimization:
                 self.trainer.limit_train_batches = 1  # The solver holds the rows itself.
 
@@ -211,6 +215,10 @@ class Flow(Model):
             return adam
         scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(adam, factor=0.5)
         return [adam], [{"scheduler": scheduler, "monitor": "train_loss"}]
+
+    @property
+    def activity(self) -> str | None:
+        return self.solver.activity if self.solver else None
 
     def _scaled_rows(self, data: Data, index: np.ndarray) -> Tensor:
         values = data.observations.values

@@ -67,9 +67,12 @@ def gain(new: Fit, old: Fit) -> tuple[float, float]:
 
 
 def beats(new: Fit, old: Fit) -> bool:
-    """Whether `new` is better by more than chance and by enough to matter."""
+    """Whether `new` is better by more than chance and by enough to matter.
+
+    A real gain shows on the training rows too; a lucky stretch of a time series does not.
+    """
     mean, error = gain(new, old)
-    return mean > max(2 * error, _LEAST_GAIN)
+    return min(mean, new["trained"] - old["trained"]) > max(2 * error, _LEAST_GAIN)
 
 
 class Search:

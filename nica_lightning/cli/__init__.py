@@ -1,0 +1,94 @@
+"""The `nica` command. Nothing heavy is imported until a subcommand needs it."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from typing import Any, NoReturn
+
+from nica_lightning.errors import NicaError, NicaWarning
+
+# LightningCLI parses the arguments of these.
+_LIGHTNING = {
+    "fit": "fit a model and write a run folder",
+    "validate": "score a checkpoint on the validation rows",
+    "test": "score a checkpoint on the test rows",
+    "predict": "compute the sources of a run's own data",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise NicaError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="nica",
+        description="Identifiable nonlinear independent component analysis.",
+        epilog="Start with: nica fit --config synthetic.yaml",
+    )
+    version = metadata.version("nica-lightning")
+    parser.add_argument("--version", action="version", version=f"nica-lightning {version}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, purpose in _LIGHTNING.items():
+        commands.add_parser(name, help=purpose)
+
+    def command(name: str, purpose: str, handler: str, on_run: bool = True) -> Any:
+        """`handler` is `module.function` in this package, and gets the arguments by name."""
+        added = commands.add_parser(name, help=purpose, description=purpose)
+        added.set_defaults(handler=handler)
+        if on_run:
+            added.add_argument("run", metavar="RUN", help="a run folder or a checkpoint")
+        return added
+
+    transform = command("transform", "turn data into sources", "use.transform")
+    reconstruct = command("reconstruct", "rebuild data without some sources", "use.reconstruct")
+    reconstruct.add_argument("--drop", nargs="+", default=[], metavar="SOURCE", help="as s2 s5")
+    sample = command("sample", "draw new data from the model", "use.sample")
+    sample.add_argument("--n", type=int, default=1000, help="how many rows (default 1000)")
+    sample.add_argument("--seed", type=int, default=0, help="chooses the draw (default 0)")
+    for added in (transform, reconstruct):
+        added.add_argument("source", metavar="INPUT", help="what the run's datamodule reads")
+    for added in (transform, reconstruct, sample):
+        added.add_argument("--output", required=True, metavar="FILE", help="where to write")
+    command("list", "list every registered name and packaged config", "listing.show", False)
+    return parser
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run one command. A user's mistake ends in a short message and status 1."""
+    args = list(sys.argv[1:] if args is None else args)
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            _run(args)
+        except NicaError as error:
+            _fail(str(error))
+        except OSError as error:
+            _fail(f"{error.strerror}: {error.filename}." if error.filename else f"{error}.")
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def _run(args: list[str]) -> None:
+    if args and args[0] in _LIGHTNING:
+        import_module(f"{__name__}.lightning").run(args[0], args[1:])
+        return
+    parser = _parser()
+    given = vars(parser.parse_args(args or ["--help"]))
+    module, _, function = given.pop("handler").partition(".")
+    getattr(import_module(f"{__name__}.{module}"), function)(**given)
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        kind = "warning" if issubclass(category, NicaWarning) else category.__name__
+        print(f"{kind}: {message}", file=sys.stderr)

@@ -1,0 +1,99 @@
+"""Rewrites a command line from short names and packaged configs into what LightningCLI reads."""
+
+import json
+import re
+from typing import Any
+
+import yaml
+from jsonargparse import get_loader
+
+from nica_lightning import registry
+from nica_lightning.errors import NicaError, require
+from nica_lightning.packaged import find_config
+
+_SECTIONS = {"model": "models", "data": "datamodules"}
+_PART = re.compile(
+    r"--(model|data)\.(?:init_args\.)?(prior|activation)(?:\.(?:init_args\.)?(\w+))?"
+)
+_SWITCHES = ("-h", "--help", "--print_config", "--model.help", "--data.help")
+
+Option = tuple[str, str | None]
+
+
+def options_in(args: list[str]) -> list[Option]:
+    """`(flag, value)` pairs, from both `--flag value` and `--flag=value`."""
+    options: list[Option] = []
+    for arg in args:
+        if re.match(r"--?[a-zA-Z]", arg):
+            flag, equals, value = arg.partition("=")
+            options.append(("--config" if flag == "-c" else flag, value if equals else None))
+        elif options and options[-1][1] is None:
+            options[-1] = (options[-1][0], arg)
+        else:
+            raise NicaError(f"Unexpected argument '{arg}'. Options are given as --name VALUE.")
+    for flag, given in options:
+        require(given is not None or flag in _SWITCHES, f"{flag} needs a value.")
+    return options
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """A local or packaged config."""
+    path = find_config(name)
+    try:
+        config = get_loader("yaml")(path.read_text(encoding="utf-8-sig"))
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise NicaError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    require(isinstance(config, dict), f"{path} is not a config: it should set `model` and `data`.")
+    return config
+
+
+def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]:
+    """The arguments for LightningCLI: configs, then classes, then the flags that override them."""
+    args, parts = [], {}
+    for config in configs:
+        config = dict(config)
+        for section in _SECTIONS.keys() & config.keys():
+            config[section] = given = _with_class_path(section, config[section])
+            for key, value in (given.get("init_args") or given).items():
+                parts[section, key] = value
+        args.append(f"--config={json.dumps(config)}")
+    for flag, value in sorted(options, key=lambda option: option[0][2:] not in _SECTIONS):
+        section = flag[2:].removesuffix(".help").removesuffix(".class_path")
+        if value is not None and section in _SECTIONS:
+            given = _with_class_path(section, _value(value))
+            value = json.dumps(given) if flag[2:] in _SECTIONS else given["class_path"]
+        elif value is not None and (found := _PART.fullmatch(flag)):
+            section, key, argument = found.groups()
+            parts[section, key] = _updated(parts.get((section, key)), flag, argument, _value(value))
+            flag, value = f"--{section}.{key}", parts[section, key]
+            value = value if isinstance(value, str) else json.dumps(value)
+        args.append(flag if value is None else f"{flag}={value}")
+    return args
+
+
+def _value(text: str) -> Any:
+    try:
+        return get_loader("yaml")(text)
+    except yaml.YAMLError as error:
+        raise NicaError(f"'{text}' is not a valid value. Check its quotes and brackets.") from error
+
+
+def _with_class_path(section: str, given: Any) -> dict[str, Any]:
+    """A model's or datamodule's settings, with an import path for its short name."""
+    settings = dict(given) if isinstance(given, dict) else {"class_path": given}
+    if "class_path" in settings and "." not in str(settings["class_path"]):
+        cls = registry.resolve(_SECTIONS[section], str(settings["class_path"]))
+        settings["class_path"] = f"{cls.__module__}.{cls.__qualname__}"
+    return settings
+
+
+def _updated(spec: Any, flag: str, argument: str | None, value: Any) -> Any:
+    """A prior or activation after a flag has named it or set one of its arguments."""
+    if argument in (None, "class_path"):
+        return value
+    require(
+        spec not in (None, "auto"),
+        f"{flag} needs a name before it: add {flag.partition('.' + str(argument))[0]} NAME.",
+    )
+    name, arguments = registry.split(spec)
+    return {"class_path": name, "init_args": arguments | {argument: value}}

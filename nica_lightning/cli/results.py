@@ -1,0 +1,39 @@
+"""What the commands print when they have finished."""
+
+from nica_lightning.analysis.baselines import BASELINES
+from nica_lightning.metrics.mcc import mcc
+from nica_lightning.observations import Observations
+from nica_lightning.theory import Theory
+from nica_lightning.training.fit import Result
+from nica_lightning.training.outputs import RECOVERY
+
+_MOST_BASELINE_ROWS = 20_000
+
+
+def print_result(result: Result, observations: Observations) -> None:
+    summary = result.summary
+    shape = ""
+    if "depth" in summary:
+        blocks = summary["depth"]
+        model = f"{blocks} nonlinear layer{'s' * (blocks > 1)}" if blocks else "a linear model"
+        shape = f": {model}, {summary['prior']} prior"
+    print(f"Fitted {summary['n_sources']} sources in {summary['fit_seconds']:.1f} s{shape}.")
+    print(Theory(summary["theory"], summary["theory_reason"]))
+    if not summary.get("normalised", True):
+        print("Its activation is not onto, so do not compare its loss with another model's.")
+    if "mcc" in summary:
+        print(f"MCC {summary['mcc']:.3f} (Spearman {summary['mcc_spearman']:.3f})")
+    if observations.sources is not None and not observations.are_images:
+        rows = slice(None, None, len(observations.values) // _MOST_BASELINE_ROWS + 1)
+        for name, baseline in BASELINES.items():
+            found = baseline(observations.values[rows], summary["n_sources"])
+            print(f"MCC {mcc(found, observations.sources[rows]):.3f} for {name}")
+    assert result.folder is not None
+    if (result.folder / RECOVERY).exists():
+        print(f"Picture: {result.folder / RECOVERY}")
+    print(f"Run folder: {result.folder}")
+
+
+def print_figures(figures: dict[str, float]) -> None:
+    for name, value in figures.items():
+        print(f"{name:20}{value:.7g}")

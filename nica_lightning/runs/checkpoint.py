@@ -1,0 +1,121 @@
+"""The checkpoint format: tensors, registry names and plain arguments, and nothing that runs."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+
+from nica_lightning import registry
+from nica_lightning.atomic import replacing
+from nica_lightning.data.base import DataModule
+from nica_lightning.errors import NicaError, require
+from nica_lightning.models.base import Model
+
+FORMAT_VERSION = 1
+
+
+def data_spec(data: DataModule) -> dict[str, Any] | None:
+    """How to build `data` again, or `None` if it has no registered name."""
+    return registry.spec_of(data) if registry.name_of("datamodules", type(data)) else None
+
+
+def header(model: Model, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
+    """What a checkpoint holds under `nica`, beside Lightning's own entries."""
+    return {
+        "format": FORMAT_VERSION,
+        "model": registry.spec_of(model),
+        "structure": registry.plain(model.structure()),
+        "continued": model.continued,
+        "data": data,
+        "columns": registry.plain(columns),
+    }
+
+
+def finished(model: Model, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
+    """A checkpoint of a finished model, without the state of its training."""
+    return {
+        "nica": header(model, data, columns),
+        "state_dict": {name: value.cpu() for name, value in model.state_dict().items()},
+        "pytorch-lightning_version": lightning.__version__,
+    }
+
+
+def locate(run: str | Path) -> Path:
+    """The checkpoint that `run` stands for: itself, or a run folder's best one."""
+    path = Path(run).expanduser()
+    require(path.exists(), f"There is no run folder or checkpoint at {path}.")
+    if not path.is_dir():
+        return path
+    for name in ("best.ckpt", "last.ckpt"):
+        if (path / "checkpoints" / name).is_file():
+            return path / "checkpoints" / name
+    raise NicaError(f"{path} has no checkpoints/best.ckpt. Give a folder that `nica fit` wrote.")
+
+
+def read(run: str | Path) -> dict[str, Any]:
+    """The contents of a checkpoint, on the CPU."""
+    path = locate(run)
+    with path.open("rb") as file:
+        try:
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:
+            raise NicaError(
+                f"{path} is truncated or damaged, or holds more than weights and plain values. "
+                "Use another checkpoint of the run, or fit again."
+            ) from error
+    found = checkpoint.get("nica") if isinstance(checkpoint, dict) else None
+    if not isinstance(found, dict) or not isinstance(found.get("format"), int):
+        raise NicaError(f"{path} is not a nica-lightning checkpoint.")
+    require(
+        found["format"] <= FORMAT_VERSION,
+        f"{path} has format {found['format']}, newer than the {FORMAT_VERSION} that this version "
+        "reads. Upgrade nica-lightning.",
+    )
+    _refuse_import_paths(found, path)
+    return checkpoint
+
+
+def write(checkpoint: dict[str, Any], path: Path) -> None:
+    """Write beside `path` and rename."""
+    # Through a buffer, a full disk is an OSError; torch's own writer obscures it.
+    buffer = io.BytesIO()
+    torch.save(checkpoint, buffer)
+    with replacing(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def restore(model: Model, checkpoint: dict[str, Any]) -> Model:
+    """Give `model` the checkpoint's structure and weights."""
+    found = checkpoint["nica"]
+    try:
+        with torch.random.fork_rng(devices=[]):  # Building draws weights that are then replaced.
+            model.restore(found["structure"], checkpoint["state_dict"])
+    except (KeyError, RuntimeError, TypeError) as error:
+        raise NicaError(
+            f"The checkpoint's {found['model']['class_path']} does not fit the model that is "
+            "configured. Use the model settings in its run's config.yaml."
+        ) from error
+    model.continued = found["continued"]
+    return model
+
+
+def load_model(checkpoint: dict[str, Any]) -> Model:
+    """The checkpoint's model, ready to use."""
+    with torch.random.fork_rng(devices=[]):
+        model = registry.build("models", checkpoint["nica"]["model"])
+    return restore(model, checkpoint).eval()
+
+
+def _refuse_import_paths(value: Any, path: Path) -> None:
+    if isinstance(value, dict):
+        name = value.get("class_path", "")
+        require(
+            isinstance(name, str) and "." not in name,
+            f"{path} names the class {name!r}. A checkpoint may name only registered parts.",
+        )
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _refuse_import_paths(item, path)
