@@ -24,7 +24,7 @@ def run_units(
     """
     output.mkdir(parents=True, exist_ok=True)
     path = output / "results.csv"
-    saved = pd.read_csv(path).to_dict("records") if path.exists() else []
+    saved: list[Any] = pd.read_csv(path).to_dict("records") if path.exists() else []
     done = {row["unit"] for row in saved}
     by_key = {json.dumps(unit, sort_keys=True): unit for unit in units}
     left = [key for key in by_key if key not in done]
@@ -41,5 +41,5 @@ def run_units(
 
 def markdown(table: pd.DataFrame) -> str:
     """A table's columns, without its index, as Markdown."""
-    lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    lines: list[Any] = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)

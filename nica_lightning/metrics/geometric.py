@@ -7,7 +7,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from nica_lightning.metrics.mcc import match
+from nica_lightning.metrics.mcc import MCC, match
 from nica_lightning.objectives.oct import oct_contrast
 
 
@@ -64,8 +64,8 @@ class ForwardKL(_RowMean):
         self._add(true_log_prob - model_log_prob)
 
 
-class L1Error(Metric):
-    """Mean over rows of `Σₖ |foundₖ - trueₖ|`, for sources `(n, k)`.
+class L1Error(MCC):
+    """Mean over rows of `Σₖ |foundₖ - trueₖ|`, for sources `(n, k)` collected as by `MCC`.
 
     Args:
         align: First pair the sources, and give each found one the sign, mean and deviation of
@@ -73,24 +73,15 @@ class L1Error(Metric):
     """
 
     higher_is_better = False
-    full_state_update = False
-    found: list[Tensor]
-    true: list[Tensor]
 
     def __init__(self, align: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__("spearman", **kwargs)
         self.align = align
-        self.add_state("found", default=[], dist_reduce_fx="cat")
-        self.add_state("true", default=[], dist_reduce_fx="cat")
-
-    def update(self, found: Tensor, true: Tensor) -> None:
-        self.found.append(found.detach().double())
-        self.true.append(true.detach().double())
 
     def compute(self) -> Tensor:
         found, true = dim_zero_cat(self.found), dim_zero_cat(self.true)
         if self.align:
-            rows, columns, correlation = match(found.cpu(), true.cpu(), "spearman")
+            rows, columns, correlation = match(found.cpu(), true.cpu(), self.method)
             true, found = true[:, rows], found[:, columns] * found.new_tensor(correlation).sign()
             deviation = found.std(0).clamp_min(torch.finfo(found.dtype).tiny)
             found = (found - found.mean(0)) / deviation * true.std(0) + true.mean(0)

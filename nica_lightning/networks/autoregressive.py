@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from zuko.flows import MAF, NICE
+from zuko.lazy import LazyComposedTransform
 from zuko.transforms import AdditiveTransform
 
 from nica_lightning.errors import require
@@ -29,7 +30,7 @@ class _ZukoNetwork(FlowNetwork):
         self.log_scale = nn.Parameter(torch.zeros(channels))
         self.shift = nn.Parameter(torch.zeros(channels))
 
-    def _layers(self) -> nn.Module:
+    def _layers(self) -> LazyComposedTransform:
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +51,7 @@ class AutoregressiveNetwork(_ZukoNetwork):
     default_depth = 5
     analytic = False  # zuko bounds the log-scales with an absolute value.
 
-    def _layers(self) -> nn.Module:
+    def _layers(self) -> LazyComposedTransform:
         hidden = [max(15, 2 * self.channels)] * 2
         return MAF(
             self.channels, 0, self.depth, hidden_features=hidden, activation=nn.SiLU
@@ -65,7 +66,7 @@ class VolumePreservingNetwork(_ZukoNetwork):
 
     default_depth = 4
 
-    def _layers(self) -> nn.Module:
+    def _layers(self) -> LazyComposedTransform:
         return NICE(
             self.channels,
             transforms=self.depth,

@@ -125,7 +125,7 @@ def _fit_prior(prior: Prior, u: Tensor) -> tuple[Tensor, Tensor]:
 
     with torch.no_grad():
         sign = torch.where(log_prob(-u) > log_prob(u), -1.0, 1.0).to(u)
-    log_scale, shift = (torch.zeros_like(sign, requires_grad=True) for _ in range(2))
+    log_scale, shift = (torch.nn.Parameter(torch.zeros_like(sign)) for _ in range(2))
     learned = [p for p in prior.parameters() if p.requires_grad] or [log_scale, shift]
     _minimise(
         lambda: -(log_prob(u * sign * log_scale.exp() + shift) + log_scale).sum(), learned, 30
@@ -133,7 +133,7 @@ def _fit_prior(prior: Prior, u: Tensor) -> tuple[Tensor, Tensor]:
     return (sign * log_scale.exp()).detach(), shift.detach()
 
 
-def _minimise(loss: Callable[[], Tensor], parameters: list, steps: int) -> None:
+def _minimise(loss: Callable[[], Tensor], parameters: list[torch.nn.Parameter], steps: int) -> None:
     def objective(theta: Tensor) -> tuple[float, Tensor]:
         vector_to_parameters(theta, parameters)
         value = loss()
