@@ -1,4 +1,4 @@
-# Manring and Huang, section 5.1: six dense layers, trained by Adam on every row.
+# Manring and Huang, Table 2: the same recipe on more sources and fewer rows.
 model:
   class_path: flow
   init_args:
@@ -12,10 +12,10 @@ data:
   class_path: synthetic
   init_args:
     mixing: A
-    n_sources: 10
-    n_samples: 10000
+    n_sources: 15
+    n_samples: 5000
     prior: laplace
     batch_size: 256
     holdout: false
 trainer:
-  max_epochs: 500
+  max_epochs: 1000

@@ -1,4 +1,4 @@
-# Manring and Huang, section 5.2.
+# Manring and Huang, Table 3: the same network on stock returns.
 seed_everything: 9
 model:
   class_path: flow
