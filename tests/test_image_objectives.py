@@ -13,7 +13,7 @@ from nica_lightning import registry
 from nica_lightning.metrics.attributes import auc, best_sources
 from nica_lightning.objectives.posterior import Posterior, gaussian_kl, laplace_kl
 from nica_lightning.objectives.pyramid import (
-    TYPICAL_ERROR,
+    centre_weights,
     collapse,
     laplacian_pyramid,
     pyramid_depth,
@@ -103,12 +103,10 @@ def test_ratio_one_is_the_papers_loss():
     assert pyramid_loss(x - y, 3).item() == pytest.approx(paper.item() / x.numel() / 3, rel=1e-5)
 
 
-def test_predicted_scales_give_a_laplace_likelihood():
-    error = 0.1 * torch.randn(1, 3, 8, 8, generator=torch.manual_seed(0))
-    t = torch.randn(1, 1, 2, 2)
-    scale = TYPICAL_ERROR * t.exp().repeat_interleave(4, 2).repeat_interleave(4, 3)
-    nats = -stats.laplace.logpdf(error, scale=scale).mean() - math.log(2 * TYPICAL_ERROR)
-    assert pyramid_loss(error, 1, 1.0, t).item() == pytest.approx(TYPICAL_ERROR * nats, rel=1e-5)
+def test_centre_weights_average_one_and_fall_as_a_gaussian():
+    weights = centre_weights(9, 21, 0.5)
+    assert weights.mean() == pytest.approx(1)
+    assert weights[4, 15] / weights[4, 10] == pytest.approx((math.exp(-0.5) + 0.05) / 1.05)
 
 
 @given(seed=st.integers(0, 1000))

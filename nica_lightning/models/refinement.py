@@ -27,11 +27,13 @@ class Refinement(nn.Module):
 
     centre: Tensor
     axes: Tensor
+    spread: Tensor
 
-    def __init__(self, centre: Tensor, axes: Tensor, flow: Flow) -> None:
+    def __init__(self, centre: Tensor, axes: Tensor, spread: Tensor, flow: Flow) -> None:
         super().__init__()
         self.register_buffer("centre", centre.double())
         self.register_buffer("axes", axes.double())
+        self.register_buffer("spread", spread.double())
         self.flow, self.active = Flow(), flow.density.channels
         # The VAE orders the sources, so the flow's own order is left behind.
         self.flow.build(flow.structure())
@@ -43,7 +45,7 @@ class Refinement(nn.Module):
         """One whose flow has this structure, for weights to be copied into."""
         flow = Flow()
         flow.build(structure)
-        return cls(torch.zeros(latents), torch.eye(latents), flow)
+        return cls(torch.zeros(latents), torch.eye(latents), torch.ones(latents), flow)
 
     def forward(self, z: Tensor) -> Tensor:
         u = (z.double() - self.centre) @ self.axes
@@ -54,6 +56,6 @@ class Refinement(nn.Module):
         return torch.linalg.solve(self.axes, u, left=False) + self.centre
 
     def sample(self, n: int) -> Tensor:
-        """Refined latents from the flow's prior. The uninformative ones stay at their mean."""
-        idle = len(self.axes) - self.active
-        return nn.functional.pad(self.flow.sample_latents(n), (0, idle))
+        """Refined latents from the flow's prior. The rest are normal, of deviation `spread`."""
+        first, spread = self.flow.sample_latents(n), self.spread[self.active :]
+        return torch.cat([first, spread * torch.randn(n, len(spread)).to(spread)], dim=1)

@@ -13,7 +13,7 @@ from nica_lightning.models.base import Model
 from nica_lightning.models.refinement import Refinement
 from nica_lightning.networks.convolutional import AUTOENCODERS
 from nica_lightning.objectives.posterior import Posterior
-from nica_lightning.objectives.pyramid import pyramid_depth, pyramid_loss
+from nica_lightning.objectives.pyramid import centre_weights, pyramid_depth, pyramid_loss
 from nica_lightning.observations import Data
 from nica_lightning.registry import Spec
 from nica_lightning.theory import Theory, kink_theory
@@ -39,10 +39,11 @@ class VAE(Model):
         mse_weight: The weight of the mean squared error.
         pyramid_weight: The weight of the Laplacian-pyramid loss.
         pyramid_ratio: The weight of each pyramid level over that of the next finer one.
-        learn_noise: Let the decoder predict the size of its errors, so that latents are spent on
-            what can be modelled instead of on clutter.
+        focus: Weight errors by a central Gaussian whose deviation is this share of half the
+            image's side. It suits aligned subjects. By default all pixels count alike.
         flip: Mirror half of the training images, left to right.
         refine: After training, unmix the informative latents with a flow.
+        max_refined: The most directions that it unmixes.
         max_depth: The most nonlinear blocks in that flow; 0 makes it linear ICA.
         lr: AdamW's peak learning rate.
         lr_decay: Multiply the rate by this after each epoch. By default it warms up, and falls to
@@ -55,6 +56,8 @@ class VAE(Model):
     epochs = 100
     chunk_rows = 128
 
+    emphasis: Tensor | None
+
     def __init__(
         self,
         prior: Spec = "laplace",
@@ -63,12 +66,13 @@ class VAE(Model):
         n_components: int = 64,
         widths: list[int] | None = None,
         kl_weight: float = 1e-4,
-        mse_weight: float = 0.3,
+        mse_weight: float = 0.0,
         pyramid_weight: float = 1.0,
         pyramid_ratio: float = 0.5,
-        learn_noise: bool = True,
+        focus: float | None = None,
         flip: bool = False,
         refine: bool = True,
+        max_refined: int = 32,
         max_depth: int = 0,
         lr: float = 3e-3,
         lr_decay: float | None = None,
@@ -88,13 +92,15 @@ class VAE(Model):
         require(mse_weight + pyramid_weight > 0, "Make mse_weight or pyramid_weight positive.")
         require(lr > 0 and pyramid_ratio > 0, "lr and pyramid_ratio must be positive.")
         require(lr_decay is None or 0 < lr_decay <= 1, "lr_decay must be above 0 and at most 1.")
+        require(focus is None or focus > 0, f"focus must be positive or null, not {focus}.")
+        require(max_refined > 1, "max_refined must be 2 or more. Or set --model.refine false.")
         self.prior = registry.build("priors", prior)
         self.prior.resize(n_components)
         self.analytic = registry.build("activations", activation).analytic
         self.activation, self.network, self.n_components = activation, network, n_components
         self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
-        self.pyramid_ratio, self.learn_noise = pyramid_ratio, learn_noise and pyramid_weight > 0
-        self.flip, self.refine, self.max_depth = flip, refine, max_depth
+        self.pyramid_ratio, self.focus, self.flip = pyramid_ratio, focus, flip
+        self.refine, self.max_refined, self.max_depth = refine, max_refined, max_depth
         self.lr, self.lr_decay, self.weight_decay = lr, lr_decay, weight_decay
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.compiles = compile
@@ -111,9 +117,10 @@ class VAE(Model):
     def build(self, structure: dict[str, Any]) -> None:
         shape, k = structure["shape"], self.n_components
         self.levels = pyramid_depth(*shape[1:])
-        maps = self.levels if self.learn_noise else 0
-        self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation, maps)
+        self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation)
         self.net.to(memory_format=self.layout)  # type: ignore[call-overload]
+        emphasis = centre_weights(shape[1], shape[2], self.focus) if self.focus else None
+        self.register_buffer("emphasis", emphasis, persistent=False)
         flow = structure.get("refinement")
         self.refinement = Refinement.empty(k, flow) if flow else None
         self.findings = dict(structure.get("findings", {}))
@@ -139,7 +146,7 @@ class VAE(Model):
 
     def decode(self, z: Tensor) -> Tensor:
         z = self.refinement.inverse(z) if self.refinement else z
-        image = self.net.decode(z.float())[0].float()
+        image = self.net.decode(z.float()).float()
         return ((image + 1) * 127.5).clamp(0, 255).contiguous()
 
     def sample_latents(self, n: int) -> Tensor:
@@ -177,20 +184,21 @@ class VAE(Model):
         with torch.autocast(x.device.type, enabled=False):
             posterior = Posterior(self.prior, encoded)
             z, kl = posterior.draw(uniform)
-        image, maps = self.net.decode(z)
+        image = self.net.decode(z)
         with torch.autocast(x.device.type, enabled=False):
             # With so few channels, pooling is quicker plane by plane.
             error = (image.float() - target).contiguous()
-            squared = error.square().mean((1, 2, 3))
-            reconstruction = self.mse_weight * squared
+            mse = error.detach().square().mean((1, 2, 3)) / 4
+            if self.emphasis is not None:
+                error = error * self.emphasis
+            reconstruction = self.mse_weight * error.square().mean((1, 2, 3))
             if self.pyramid_weight:
-                scales = None if maps is None else 2 * (maps.float().contiguous() / 2).tanh()
-                pyramid = pyramid_loss(error, self.levels, self.pyramid_ratio, scales)
+                pyramid = pyramid_loss(error, self.levels, self.pyramid_ratio)
                 reconstruction = reconstruction + self.pyramid_weight * pyramid
         return {
             "loss": reconstruction + self.kl_weight * kl.sum(1),
             "reconstruction": reconstruction,
-            "mse": squared / 4,
+            "mse": mse,
             "kl": kl,
             "latents": posterior.median,
         }

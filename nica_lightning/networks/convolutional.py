@@ -33,27 +33,21 @@ class Autoencoder(nn.Module):
         latents: The number of latents, `k`.
         widths: The number of filters at each resolution, finest first.
         activation: The hidden layers' activation.
-        maps: How many further coarse maps the decoder puts out beside the image.
     """
 
     default_widths: tuple[int, ...]
     encoder: nn.Sequential
-    trunk: nn.Sequential
-    image: nn.Module
+    decoder: nn.Sequential
 
     def __init__(
-        self, shape: Sequence[int], latents: int, widths: Sequence[int], activation: Spec, maps: int
+        self, shape: Sequence[int], latents: int, widths: Sequence[int], activation: Spec
     ) -> None:
         super().__init__()
         self.shape = tuple(shape)
         self.stride = self.layers(latents, widths, activation)
-        self.maps = nn.Conv2d(widths[0], maps, 3, padding=1) if maps else None
-        if self.maps is not None:
-            for parameter in self.maps.parameters():
-                nn.init.zeros_(parameter)
 
     def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
-        """Create `encoder`, `trunk` and `image`. Returns the encoder's total stride."""
+        """Create `encoder` and `decoder`. Returns the encoder's total stride."""
         raise NotImplementedError
 
     def grid(self, stride: int) -> tuple[int, int]:
@@ -64,17 +58,9 @@ class Autoencoder(nn.Module):
         below, right = (-side % self.stride for side in self.shape[1:])
         return self.encoder(F.pad(x, (0, right, 0, below)) if below + right else x)
 
-    def decode(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
-        """`(b, k)` to the image `(b, C, H, W)` and the coarse maps `(b, maps, h, w)`."""
-        features = self.trunk(z)
-        image = self.image(features)
-        _, height, width = self.shape
-        maps = None
-        if self.maps is not None:
-            cell = image.shape[2] // features.shape[2]
-            rows, columns = self.grid(cell)
-            maps = self.maps(features)[:, :, :rows, :columns]
-        return image[:, :, :height, :width], maps
+    def decode(self, z: Tensor) -> Tensor:
+        """`(b, k)` to `(b, C, H, W)`."""
+        return self.decoder(z)[:, :, : self.shape[1], : self.shape[2]]
 
 
 class PatchAutoencoder(Autoencoder):
@@ -92,19 +78,18 @@ class PatchAutoencoder(Autoencoder):
         ]
         for fine, coarse in pairwise(widths):
             encoder += [nn.Conv2d(fine, coarse, 3, 2, 1), _Nonlinearity(activation, coarse)]
-        trunk = [
+        decoder = [
             nn.Linear(latents, math.prod(bottom)),
             nn.Unflatten(1, bottom),
             _Nonlinearity(activation, widths[-1]),
         ]
         for coarse, fine in pairwise(reversed(widths)):
-            trunk += [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), _Nonlinearity(activation, fine)]
+            decoder += [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), _Nonlinearity(activation, fine)]
         self.encoder = nn.Sequential(
             *encoder, nn.Flatten(), nn.Linear(math.prod(bottom), 2 * latents)
         )
-        self.trunk = nn.Sequential(*trunk)
         last = nn.Conv2d(widths[0], patch, 3, padding=1)
-        self.image = nn.Sequential(last, nn.PixelShuffle(_PATCH))
+        self.decoder = nn.Sequential(*decoder, last, nn.PixelShuffle(_PATCH))
         # Without normalisation, torch's default weights would shrink the signal at every layer.
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
@@ -132,9 +117,9 @@ class PaperAutoencoder(Autoencoder):
                 nn.BatchNorm2d(coarse),
                 _Nonlinearity(activation, coarse),
             ]
-        trunk = [nn.Linear(latents, math.prod(bottom)), nn.Unflatten(1, bottom)]
+        decoder = [nn.Linear(latents, math.prod(bottom)), nn.Unflatten(1, bottom)]
         for coarse, fine in pairwise([*reversed(widths), widths[0]]):
-            trunk += [
+            decoder += [
                 nn.ConvTranspose2d(coarse, fine, 3, 2, 1, output_padding=1),
                 nn.BatchNorm2d(fine),
                 _Nonlinearity(activation, fine),
@@ -142,8 +127,8 @@ class PaperAutoencoder(Autoencoder):
         self.encoder = nn.Sequential(
             *encoder, nn.Flatten(), nn.Linear(math.prod(bottom), 2 * latents)
         )
-        self.trunk = nn.Sequential(*trunk)
-        self.image = nn.Sequential(nn.Conv2d(widths[0], self.shape[0], 3, padding=1), nn.Tanh())
+        last = nn.Conv2d(widths[0], self.shape[0], 3, padding=1)
+        self.decoder = nn.Sequential(*decoder, last, nn.Tanh())
         return stride
 
 

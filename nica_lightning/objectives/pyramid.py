@@ -2,12 +2,19 @@
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# An error of this size, in pixels that span [-1, 1], has a predicted log-scale of zero.
-TYPICAL_ERROR = 0.05
 _COARSEST_SIDE = 8
+_EDGE_WEIGHT = 0.05
+
+
+def centre_weights(height: int, width: int, focus: float) -> Tensor:
+    """`(H, W)` weights of mean 1: a Gaussian of deviation `focus` half-sides, over a low floor."""
+    y, x = torch.linspace(-1, 1, height)[:, None], torch.linspace(-1, 1, width)
+    weights = (-(x * x + y * y) / (2 * focus**2)).exp() + _EDGE_WEIGHT
+    return weights / weights.mean()
 
 
 def pyramid_depth(height: int, width: int) -> int:
@@ -33,33 +40,16 @@ def collapse(pyramid: list[Tensor]) -> Tensor:
     return x
 
 
-def pyramid_loss(
-    error: Tensor, levels: int, ratio: float = 1.0, log_scales: Tensor | None = None
-) -> Tensor:
+def pyramid_loss(error: Tensor, levels: int, ratio: float = 1.0) -> Tensor:
     """`Σⱼ wⱼ mean|Lⱼ(error)|` for each image, `(b,)`, with `wⱼ ∝ ratioʲ` and `Σⱼ wⱼ = 1`.
 
     Level 0 is the finest. Level `j` has `4⁻ʲ` of the pixels, so `ratio=1` is the paper's
     `Σⱼ 4ʲ ‖Lⱼ(x) - Lⱼ(x')‖₁`, divided by the numbers of pixels and levels.
-
-    With coarse maps `log_scales`, `(b, levels, h, w)`, `|L|` becomes `|L| exp(-t) + σ t`, where
-    `σ` is `TYPICAL_ERROR`. Up to a constant, that is `σ` times the negative log-likelihood of
-    Laplace noise of scale `σ exp(t)`: where a model expects to be wrong, its errors count less.
     """
-    terms = []
-    for j, band in enumerate(laplacian_pyramid(error, levels)):
-        size = band.abs()
-        if log_scales is not None:
-            t = log_scales[:, j : j + 1]
-            grid = [min(size.shape[axis], t.shape[axis]) for axis in (2, 3)]
-            size, t = _shrink(size.mean(1, keepdim=True), grid), _shrink(t, grid)
-            size = size * (-t).exp() + TYPICAL_ERROR * t
-        terms.append(ratio**j * size.mean((1, 2, 3)))
+    bands = laplacian_pyramid(error, levels)
+    terms = [ratio**j * band.abs().mean((1, 2, 3)) for j, band in enumerate(bands)]
     return sum(terms[1:], terms[0]) / sum(ratio**j for j in range(levels))
 
 
 def _enlarge(x: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(x, like.shape[2:], mode="bilinear")
-
-
-def _shrink(x: Tensor, grid: list[int]) -> Tensor:
-    return x if list(x.shape[2:]) == grid else F.adaptive_avg_pool2d(x, (grid[0], grid[1]))

@@ -43,16 +43,18 @@ def refine(model: VAE, data: Data) -> None:
     if len(rows) < 2 or not np.isfinite(found).all():
         return
     axes, active = informative_axes(latents, variances.mean(0))
+    active = min(active, model.max_refined)
     if active < 2:
         warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
     elif len(rows) < _IMAGES_PER_SOURCE * active:
         warn(f"{len(rows)} images are too few to unmix {active} latents, so they stay as trained.")
     else:
         centre = latents.mean(0)
+        turned = (latents - centre) @ axes
         flow = Flow(max_depth=model.max_depth)
-        fit(flow, InMemory(Observations((latents - centre) @ axes[:, :active])))
-        refinement = Refinement(torch.from_numpy(centre), torch.from_numpy(axes), flow)
-        model.refinement = refinement.to(model.device)
+        fit(flow, InMemory(Observations(turned[:, :active])))
+        fixed = [torch.from_numpy(array) for array in (centre, axes, turned.std(0))]
+        model.refinement = Refinement(fixed[0], fixed[1], fixed[2], flow).to(model.device)
 
 
 def thinned(rows: np.ndarray, most: int) -> np.ndarray:

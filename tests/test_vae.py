@@ -1,0 +1,213 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from lightning import Callback
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from nica_lightning.data.arrays import InMemory
+from nica_lightning.data.blobs import Blobs
+from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.metrics.mcc import mcc
+from nica_lightning.models.refinement import informative_axes
+from nica_lightning.models.vae import VAE
+from nica_lightning.objectives.posterior import Posterior
+from nica_lightning.observations import Observations
+from nica_lightning.runs import checkpoint
+from nica_lightning.training.fit import fit
+from nica_lightning.training.refinement import refine
+
+
+def small(**options):
+    return VAE(**{"n_components": 3, "widths": [8, 8], "refine": False, **options})
+
+
+def built(shape=(3, 16, 16), **options):
+    torch.manual_seed(0)
+    model = small(**options)
+    model.build({"shape": list(shape)})
+    return model
+
+
+def noise(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("shape", [(3, 16, 16), (1, 9, 9), (3, 21, 38)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"focus": 0.5},
+        {"network": "paper", "activation": "softplus", "channels_last": False},
+        {"prior": "gaussian", "pyramid_weight": 0, "mse_weight": 1},
+        {"prior": "learned", "activation": "learned"},
+        {"prior": "gamma"},
+    ],
+)
+def test_any_shape_and_part_trains_every_parameter(shape, options):
+    model, x = built(shape, **options), noise(4, *shape)
+    model.losses(x, torch.rand(4, 3))["loss"].mean().backward()
+    learned = [p for p in model.parameters() if p.requires_grad]
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in learned)
+    assert model.to_data(model.to_sources(x)).shape == x.shape
+
+
+def test_the_papers_network():
+    model = VAE(network="paper", activation="softplus", n_components=128)
+    model.build({"shape": [3, 64, 64]})
+    convolutions = [m for m in model.net.encoder if isinstance(m, torch.nn.Conv2d)]
+    assert [(m.out_channels, m.kernel_size) for m in convolutions] == [
+        (width, (3, 3)) for width in (32, 64, 128, 256, 512)
+    ]
+    assert model.net.decode(torch.full((2, 128), 50.0)).abs().max() <= 1
+    assert model.theory().promise == "identifiable"
+    assert built(prior="gaussian").theory().promise == "not identifiable"
+    assert built(activation="leaky_relu").theory().promise == "no guarantee"
+
+
+@pytest.mark.parametrize(("batch", "side"), [(1, 16), (5, 64)])
+def test_the_loss_does_not_scale_with_batch_or_image_size(batch, side):
+    model = built((3, side, side), kl_weight=0.01, mse_weight=1, pyramid_ratio=1)
+    for parameter in model.parameters():
+        parameter.data.zero_()
+    white = torch.full((batch, 3, side, side), 255)
+    terms = model.losses(white, torch.rand(batch, 3))
+    # Grey for white is an error of 1 everywhere, which lies wholly in the coarsest level.
+    expected = 1 + 1 / model.levels + 0.01 * terms["kl"].sum(1)
+    torch.testing.assert_close(terms["loss"], expected)
+    torch.testing.assert_close(terms["mse"], torch.full((batch,), 0.25))
+
+
+def test_bfloat16_keeps_the_draw_and_the_loss_in_float32():
+    model, x, uniform = built(), noise(4, 3, 16, 16), torch.rand(4, 3)
+    exact = model.losses(x, uniform)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = model.losses(x, uniform)
+    assert {term.dtype for term in rounded.values()} == {torch.float32}
+    assert not torch.equal(rounded["loss"], exact["loss"])
+    torch.testing.assert_close(rounded["loss"], exact["loss"], rtol=0.02, atol=0)
+
+
+def test_ranks_share_out_the_noise_of_one_device():
+    model = built()
+    whole = model._uniform([1, 2], 7)
+    for rank, rows in enumerate([3, 2, 2]):
+        assert torch.equal(model._uniform([1, 2], rows, rank, 3), whole[rank::3])
+
+
+class Stop(Callback):
+    def on_train_epoch_end(self, trainer, model):
+        trainer.should_stop = True
+
+
+def test_resuming_ends_where_an_unbroken_run_does(tmp_path):
+    unbroken, resumed = small(flip=True), small(flip=True)
+    data = lambda: Blobs(100, 16, batch_size=16)  # noqa: E731
+    history = fit(unbroken, data(), seed=1, max_epochs=3).history
+    fit(small(flip=True), data(), seed=1, max_epochs=3, run_dir=tmp_path, callbacks=[Stop()])
+    fit(resumed, data(), seed=1, max_epochs=3, ckpt_path=tmp_path / "checkpoints/last.ckpt")
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    last = history[-1]
+    assert last["val_loss"] < history[0]["val_loss"]
+    assert last["val_active_latents"] == 3
+    for part in ("train", "val"):
+        expected = last[f"{part}_reconstruction"] + unbroken.kl_weight * last[f"{part}_kl"]
+        assert last[f"{part}_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_compiling_leaves_the_weights_names_alone(monkeypatch):
+    graphs, real = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda function: real(function, backend=backend))
+    models = [small(compile=flag) for flag in (True, False)]
+    for model in models:
+        fit(model, Blobs(16, 16), seed=0, max_epochs=2, precision="bf16-mixed")
+    assert len(graphs) == 1
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
+
+
+def test_repeated_and_idle_latents_are_not_informative():
+    a, b, jitter = np.random.default_rng(0).laplace(size=(3, 2000))
+    latents = np.c_[a, b, a + 0.01 * jitter, 0.01 * jitter**2]
+    axes, active = informative_axes(latents, np.array([0.01, 0.01, 0.01, 2.0]))
+    assert active == 2
+    np.testing.assert_allclose(np.cov((latents @ axes[:, :2]).T), np.eye(2), atol=0.01)
+
+
+def test_the_second_step_unmixes_latents_and_is_invertible(monkeypatch):
+    """The encoder is replaced by a known mixture, which the flow has to undo."""
+    rng = np.random.default_rng(0)
+    sources = rng.laplace(size=(1500, 2))
+    images = (128 + 10 * sources[:, :, None, None] * np.ones((8, 8))).clip(0, 255).astype(np.uint8)
+    data = InMemory(Observations(images))
+    data.setup()
+    model = built((2, 8, 8), max_depth=0)
+
+    def posterior(x):
+        z = (x[:, :, 0, 0] / 10 - 12.8) @ torch.tensor([[1.0, 1, 0], [1, -1, 0]])
+        return Posterior(model.prior, torch.cat([z, torch.full_like(z, -2.0)], dim=1))
+
+    monkeypatch.setattr(model, "posterior", posterior)
+    x = torch.from_numpy(images)
+    before = model.encode(x)
+    decoded = model.decode(before[:4])
+    refine(model, data)
+    after = model.encode(x)
+    assert mcc(before, sources) < 0.8 < 0.99 < mcc(after, sources)
+    torch.testing.assert_close(model.decode(after[:4]), decoded, atol=0.01, rtol=0)
+    drawn = model.refinement.inverse(model.sample_latents(4000))
+    np.testing.assert_allclose(drawn.std(0), before.std(0), rtol=0.1, atol=1e-6)
+
+
+def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):
+    blobs = Blobs(600, 16).read()
+    blobs.attributes = pd.DataFrame({"Right": blobs.sources[:, 0] > 0, "Never": False})
+    seen = []
+
+    class Watch(Callback):
+        def on_train_end(self, trainer, model):
+            seen.extend(path.name for path in tmp_path.rglob("*.png"))
+
+    model, data = small(refine=True, max_depth=0, lr=0.01), InMemory(blobs, batch_size=32)
+    summary = fit(model, data, run_dir=tmp_path, seed=0, max_epochs=8, callbacks=[Watch()]).summary
+    assert set(seen) == {"reconstructions.png", "samples.png", "traversals.png", "attributes.png"}
+    assert Image.open(tmp_path / "figures/traversals.png").height == 3 * 17 - 1
+    (row,) = pd.read_csv(tmp_path / "attributes.csv").itertuples()
+    sources = pd.read_csv(tmp_path / "sources.csv")
+    test = data.rows["test"]
+    scores = row.sign * sources[row.source][test]
+    assert row.auc == pytest.approx(roc_auc_score(blobs.sources[test, 0] > 0, scores), abs=1e-4)
+    assert row.auc > 0.65
+    assert summary["attribute_auc"] == pytest.approx(row.auc, abs=1e-4)
+    assert summary["refined_sources"] >= 2
+
+    again = checkpoint.load_model(checkpoint.read(tmp_path))
+    found = again.in_chunks(again.to_sources, blobs.values)
+    np.testing.assert_allclose(found, sources[["s1", "s2", "s3"]], atol=1e-4)
+    continued = small(refine=True, max_depth=0, lr=1e-4)
+    fit(continued, data, init_from=tmp_path, seed=0, max_epochs=1)
+    later = continued.in_chunks(continued.to_sources, blobs.values)
+    assert np.diag(np.corrcoef(found.T, later.T), 3).min() > 0.9
+
+
+def test_a_handful_of_images_trains_with_a_notice(tmp_path):
+    with pytest.warns(NicaWarning, match="too few|Fewer than two"):
+        fit(small(refine=True), Blobs(3, 8), run_dir=tmp_path, seed=0, max_epochs=2)
+    assert len(pd.read_csv(tmp_path / "sources.csv")) == 3
+
+
+def test_mistakes_name_their_cause():
+    for name, value in [("widths", []), ("kl_weight", -1), ("n_components", 0), ("focus", 0)]:
+        with pytest.raises(NicaError, match=name):
+            small(**{name: value})
+    with pytest.raises(NicaError, match="image_size"):
+        built().encode(noise(1, 3, 8, 8))
+    with pytest.raises(NicaError, match="needs images"):
+        fit(small(), InMemory(Observations(np.random.default_rng(0).normal(size=(200, 2)))))
+    with pytest.raises(NicaError, match="bf16-mixed"):
+        fit(small(), Blobs(4, 8), precision="bf16-true")
