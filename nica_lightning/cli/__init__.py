@@ -54,6 +54,17 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("source", metavar="INPUT", help="what the run's datamodule reads")
     for added in (transform, reconstruct, sample):
         added.add_argument("--output", required=True, metavar="FILE", help="where to write")
+    stability = command("stability", "judge which sources can be trusted", "trust.stability")
+    stability.add_argument("--refits", type=int, default=2, metavar="N", help="rounds (default 2)")
+    command("report", "write RUN/report.html", "trust.report")
+    reproduce = command("reproduce", "run the papers' experiments", "reproduce.run", False)
+    reproduce.add_argument("name", nargs="?", metavar="NAME", help="leave out to list them")
+    reproduce.add_argument("--quick", action="store_true", help="a tiny form, to try it out")
+    reproduce.add_argument("--data", metavar="PATH", help="prices for table3, faces for celeba")
+    reproduce.add_argument("--output", metavar="DIR", help="where to write (default results/NAME)")
+    dashboard = command("dashboard", "create the W&B workspace", "dashboard.create", False)
+    dashboard.add_argument("--project", required=True, help="the Weights & Biases project")
+    dashboard.add_argument("--entity", help="its user or team (default: your own)")
     command("list", "list every registered name and packaged config", "listing.show", False)
     return parser
 

@@ -106,17 +106,19 @@ class FisherSolver(Solver):
         loss = Likelihood(density, rows, self.ranks, _FINAL_WIDTH if trial.final else _WIDTH)
         tolerance = _TOLERANCE * density.sources / (4 if trial.final else 1)
         theta = loss.theta()
-        theta, _ = minimise(
+        theta, settled = minimise(
             loss, theta, self.ranks, trial.steps, tolerance, loss.curvature, loss.refresh
         )
         loss.assign(theta)
 
         def scored() -> Fit:
             fit = _describe(density)
-            fit["settled"] = loss.evaluations <= trial.steps
+            fit["settled"] = settled
             fit["trained"] = float(_log_prob(density, _thinned(rows, _SEARCH_ROWS)).mean())
             if len(held_out):
-                stretches = _log_prob(density, held_out).tensor_split(min(_STRETCHES, len(held_out)))
+                stretches = _log_prob(density, held_out).tensor_split(
+                    min(_STRETCHES, len(held_out))
+                )
                 fit["held_out"] = [float(stretch.mean()) for stretch in stretches]
             return fit
 

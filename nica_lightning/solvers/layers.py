@@ -27,7 +27,8 @@ class MapPass:
         channels, terms = b.shape[:2]
         scratch.resize_(channels * (2 * terms + 4), x.shape[1])
         self.t, self.q, self.factors = (
-            part.unflatten(0, (channels, -1)) for part in scratch.split([channels * terms] * 2 + [channels * 4])
+            part.unflatten(0, (channels, -1))
+            for part in scratch.split([channels * terms] * 2 + [channels * 4])
         )
         # tanh(z) = 2 sigmoid(2z) - 1, which on some CPUs is five times as fast.
         torch.sub(x.unsqueeze(1), c, out=self.t).mul_(2 * b).sigmoid_().mul_(2).sub_(1)

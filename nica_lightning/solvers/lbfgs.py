@@ -25,11 +25,11 @@ def minimise(
     tolerance: float,
     curvature: Callable[[Tensor], Preconditioner] | None = None,
     refresh: int = 10,
-) -> tuple[Tensor, float]:
-    """The best parameters found from `theta`, and their loss.
+) -> tuple[Tensor, bool]:
+    """The best parameters found from `theta`, and whether the loss settled within `steps`.
 
-    Stops after `steps`, or once five steps together gain less than `tolerance`. `curvature` is
-    called every `refresh` steps. A step to a non-finite loss is shortened, never taken.
+    It has settled once five steps together gain less than `tolerance`. `curvature` is called
+    every `refresh` steps. A step to a non-finite loss is shortened, never taken.
     """
     loss, gradient = objective(theta)
     pairs: deque[tuple[Tensor, Tensor, float]] = deque(maxlen=_MEMORY)
@@ -48,7 +48,7 @@ def minimise(
             length *= 0.35
         else:
             if not pairs:
-                break
+                return theta, True
             pairs.clear()
             continue
         moved, change = trial - theta, new_gradient - gradient
@@ -57,8 +57,8 @@ def minimise(
         theta, loss, gradient = trial, new_loss, new_gradient
         losses.append(loss)
         if len(losses) > _WINDOW and losses[-1 - _WINDOW] - loss < tolerance:
-            break
-    return theta, loss
+            return theta, True
+    return theta, not math.isfinite(loss)
 
 
 def _inverse_hessian_times(

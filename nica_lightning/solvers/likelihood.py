@@ -17,9 +17,9 @@ _CHUNK_VALUES = {"cpu": 130_000, "cuda": 4_000_000}
 _FULL_CURVATURE = 2500
 """Up to this many parameters the Fisher matrix is whole; beyond, one block for each channel."""
 
-DAMPING = 1e-2
-RIDGE = 0.3
-CURV_ROWS = 2.0
+_DAMPING = 1e-2
+_RIDGE = 0.3
+"""The precision of the Gaussian prior that holds each map's parameters near their start."""
 
 
 class Likelihood:
@@ -49,9 +49,8 @@ class Likelihood:
         self.ridge = torch.zeros_like(self.anchor)
         for layer, ridge in zip(self.layers, self.ridge.split(self.sizes), strict=False):
             if isinstance(layer, LearnedMap):
-                ridge.fill_(RIDGE / len(rows))
+                ridge.fill_(_RIDGE / len(rows))
         self.scratch = [rows.new_empty(0) for _ in self.layers]
-        self.evaluations = 0
 
     @property
     def refresh(self) -> int:
@@ -69,7 +68,6 @@ class Likelihood:
             weight.data.copy_(part)
 
     def __call__(self, theta: Tensor) -> tuple[float, Tensor]:
-        self.evaluations += 1
         total = torch.zeros(len(theta) + 1, dtype=torch.float64, device=theta.device)
         for x in self._chunks(self.mine):
             loss, gradients = self._pass(theta, x, each_row=False)
@@ -81,7 +79,7 @@ class Likelihood:
     def curvature(self, theta: Tensor) -> Preconditioner:
         """The inverse of the damped Fisher matrix: the mean outer product of rows' gradients."""
         whole = len(theta) <= _FULL_CURVATURE
-        wanted = max(1500, int(CURV_ROWS * len(theta))) if whole else 4000
+        wanted = max(1500, 2 * len(theta)) if whole else 4000
         rows = self.rows[:: max(1, round(len(self.rows) / wanted))]
         blocks: list[Tensor] = []
         for x in self._chunks(self.ranks.share(rows).T.contiguous(), 2 if whole else 4):
@@ -89,7 +87,9 @@ class Likelihood:
             if whole:
                 scores = [torch.cat([score.flatten(0, 1) for score in scores])[None]]
             products = [score @ score.mT for score in scores]
-            blocks = [a.add_(b) for a, b in zip(blocks, products)] if blocks else products
+            blocks = (
+                [a.add_(b) for a, b in zip(blocks, products, strict=True)] if blocks else products
+            )
         factors = [_damped_factor(self.ranks.sum(block) / len(rows)) for block in blocks]
         sizes = [len(theta)] if whole else self.sizes
         # A relative step E changes [W | b] by E @ frame.
@@ -108,7 +108,9 @@ class Likelihood:
         def precondition(vector: Tensor) -> Tensor:
             solved = []
             for part, factor in zip(reframed(vector, True).split(sizes), factors, strict=True):
-                half = torch.linalg.solve_triangular(factor, part.view(len(factor), -1, 1), upper=False)
+                half = torch.linalg.solve_triangular(
+                    factor, part.view(len(factor), -1, 1), upper=False
+                )
                 solved.append(torch.linalg.solve_triangular(factor.mT, half, upper=True).flatten())
             return reframed(torch.cat(solved), False)
 
@@ -175,7 +177,7 @@ def _damped_factor(blocks: Tensor) -> Tensor:
     """Cholesky factors of `(b, p, p)` blocks, damped more until float32 can factor them."""
     blocks = blocks.nan_to_num(0.0, 0.0, 0.0)
     diagonal = blocks.diagonal(dim1=1, dim2=2)
-    damping = DAMPING * (1 + 0.01 * diagonal)
+    damping = _DAMPING * (1 + 0.01 * diagonal)
     while True:
         diagonal += damping
         factor, failed = torch.linalg.cholesky_ex(blocks)
