@@ -1,21 +1,32 @@
 """`nica fit`, `validate`, `test` and `predict`: LightningCLI over the package's own fit."""
 
+import os
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from nica_lightning.cli.arguments import options_in, read_config, rewritten
+from nica_lightning import registry
+from nica_lightning.cli.arguments import Option, options_in, read_config, rewritten
 from nica_lightning.cli.results import print_figures, print_result
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import NicaError, require
+from nica_lightning.data.files import write_table
+from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.models.base import Model
 from nica_lightning.runs import checkpoint, folder
-from nica_lightning.training.evaluate import evaluate
+from nica_lightning.training.evaluate import evaluate, predict
 from nica_lightning.training.fit import fit
 from nica_lightning.training.trainer import DEFAULTS, hushed
+
+_OPTIONS = {
+    "run_dir": "The run folder; by default a new one under runs/.",
+    "init_from": "A run to start from. Its sources keep their order and sign.",
+    "ckpt_path": "The checkpoint, or run folder, to resume or to score.",
+    "wandb_project": "Log to this Weights & Biases project; null switches it off.",
+}
 
 
 class _Parser(LightningArgumentParser):
@@ -31,17 +42,16 @@ class _CLI(LightningCLI):
     """Parses and instantiates, but leaves making the Trainer to `training`."""
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        for name, purpose in {
-            "run_dir": "The run folder; by default a new one under runs/.",
-            "init_from": "A run to start from. Its sources keep their order and sign.",
-            "ckpt_path": "The checkpoint to resume or to score.",
-            "wandb_project": "Log to this Weights & Biases project.",
-        }.items():
+        for name, purpose in _OPTIONS.items():
             parser.add_argument(f"--{name}", type=str | None, default=None, help=purpose)
+        purpose = "Upload the finished model to Weights & Biases as an artifact."
+        parser.add_argument("--wandb_checkpoint", type=bool, default=False, help=purpose)
+        if parser.prog.endswith("predict"):
+            parser.add_argument("--output", type=str | None, help="The table of sources to write.")
 
     def before_instantiate_classes(self) -> None:
         # So that the run finds its data from any working directory.
-        for key in ("data.init_args.path", "data.init_args.root"):
+        for key in ("data.init_args.path", "data.init_args.root", "init_from"):
             if isinstance(self.config.get(key), str):
                 self.config[key] = str(Path(self.config[key]).expanduser().absolute())
 
@@ -67,17 +77,24 @@ def run(command: str, args: list[str]) -> None:
     flags = [(flag, value) for flag, value in options if flag != "--config"]
     asks_help = any(flag.endswith(("help", "-h")) for flag in given)
 
-    path, contents = given.get("--ckpt_path"), None
+    path, contents, stored = given.get("--ckpt_path"), None, None
     if command != "fit" and not asks_help:
+        for config in configs:
+            path = given.get("--ckpt_path") or config.get("ckpt_path") or path
         if path is None and names and (Path(names[-1]).parent / folder.BEST).exists():
             path = str(Path(names[-1]).parent)
         if path is None:
             raise NicaError(f"`nica {command}` needs a fitted model. Add --ckpt_path RUN.")
         contents = checkpoint.read(path)
-        found = contents["nica"]
-        configs = configs or [
-            {"model": found["model"]["class_path"], "data": found["data"] or "table"}
-        ]
+        require(
+            not any(flag.startswith("--model") for flag in given),
+            f"`nica {command}` takes its model from the checkpoint. Leave out the --model options.",
+        )
+        # The parser imports what its input names, so it never sees a checkpoint's arguments.
+        stored = None if configs or "--data" in given else contents["nica"]["data"]
+        changes = any(flag.startswith("--data.") for flag in given)
+        default = {"model": "flow", "data": stored["class_path"] if stored and changes else "table"}
+        configs = configs or [default]
     require(
         bool(configs) or "--model" in given or asks_help,
         "Add --config NAME.yaml: synthetic.yaml to try it out, table.yaml for your own table, or "
@@ -100,16 +117,60 @@ def run(command: str, args: list[str]) -> None:
             load_from_checkpoint_support=False,
         )
     try:
+        _require_all_processes(cli.trainer_options())
         if contents is None:
             _fit(cli)
+            return
+        data = cli.datamodule if stored is None else _stored_data(stored, cli, flags)
+        if command == "predict":
+            _predict(cli, contents, data)
         else:
-            print_figures(evaluate(command, contents, cli.datamodule, **cli.trainer_options()))
+            print_figures(evaluate(command, contents, data, **cli.trainer_options()))
     except MisconfigurationException as error:
         raise NicaError(f"{error} Check the --trainer options.") from error
 
 
+def _require_all_processes(options: dict[str, Any]) -> None:
+    """Or each of torchrun's processes would do the whole job alone."""
+    size, here = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+    alone = options["devices"] == options["num_nodes"] == 1
+    require(
+        not (alone and size > 1 and TorchElasticEnvironment.detect()),
+        f"torchrun started {size} processes. "
+        f"Add --trainer.devices {here} --trainer.num_nodes {size // here}.",
+    )
+
+
+def _stored_data(spec: dict[str, Any], cli: _CLI, flags: list[Option]) -> DataModule:
+    """A checkpoint's datamodule, with the arguments that flags have set."""
+    named = {flag.rpartition(".")[2].rstrip("+") for flag, _ in flags if flag.startswith("--data.")}
+    changed = {key: value for key, value in cli.datamodule.arguments.items() if key in named}
+    return registry.build("datamodules", spec | {"init_args": spec["init_args"] | changed})
+
+
+def _predict(cli: _CLI, contents: dict[str, Any], data: DataModule) -> None:
+    output, source = cli.config["output"], getattr(data, "path", None)
+    require(
+        not (output and source and Path(output).resolve() == Path(source).resolve()),
+        f"--output {output} would overwrite the input. Choose another name.",
+    )
+    sources = predict(contents, data, **cli.trainer_options())
+    if sources is None:
+        return
+    if output is None:
+        print(sources.to_string(max_rows=10, max_cols=8, float_format="{:.4f}".format))
+        print(f"{len(sources):,} rows. Add --output FILE to write them all.")
+    else:
+        write_table(sources, output)
+        print(f"Wrote {len(sources):,} rows to {output}")
+
+
 def _fit(cli: _CLI) -> None:
     config, options = cli.config, cli.trainer_options()
+    if config["ckpt_path"] and config["run_dir"]:
+        own = folder.folder_of(checkpoint.locate(config["ckpt_path"]))
+        if own.resolve() != Path(config["run_dir"]).expanduser().resolve():
+            warn(f"A run resumes in its own folder, {own}, so --run_dir is not used.")
     result = fit(
         cli.model,
         cli.datamodule,
@@ -118,6 +179,8 @@ def _fit(cli: _CLI) -> None:
         config=cli.recorded(),
         init_from=config["init_from"],
         ckpt_path=config["ckpt_path"],
+        wandb_project=config["wandb_project"],
+        wandb_checkpoint=config["wandb_checkpoint"],
         progress=options["enable_progress_bar"] is not False,
         **options,
     )

@@ -1,6 +1,8 @@
 """The checkpoint format: tensors, registry names and plain arguments, and nothing that runs."""
 
 import io
+import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,16 @@ from nica_lightning.atomic import replacing
 from nica_lightning.data.base import DataModule
 from nica_lightning.errors import NicaError, require
 from nica_lightning.models.base import Model
+from nica_lightning.runs.folder import BEST, LAST
 
 FORMAT_VERSION = 1
+_HEADER: dict[str, Any] = {
+    "model": dict,
+    "structure": dict,
+    "continued": bool,
+    "data": dict | None,
+    "columns": list,
+}
 
 
 def data_spec(data: DataModule) -> dict[str, Any] | None:
@@ -34,7 +44,7 @@ def header(model: Model, data: dict[str, Any] | None, columns: list[str]) -> dic
 
 
 def finished(model: Model, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
-    """A checkpoint of a finished model, without the state of its training."""
+    """A checkpoint of the model alone, without the state of its training."""
     return {
         "nica": header(model, data, columns),
         "state_dict": {name: value.cpu() for name, value in model.state_dict().items()},
@@ -42,16 +52,16 @@ def finished(model: Model, data: dict[str, Any] | None, columns: list[str]) -> d
     }
 
 
-def locate(run: str | Path) -> Path:
-    """The checkpoint that `run` stands for: itself, or a run folder's best one."""
+def locate(run: str | Path, preferred: str = BEST) -> Path:
+    """The checkpoint that `run` stands for: itself, or one in a run folder."""
     path = Path(run).expanduser()
     require(path.exists(), f"There is no run folder or checkpoint at {path}.")
     if not path.is_dir():
         return path
-    for name in ("best.ckpt", "last.ckpt"):
-        if (path / "checkpoints" / name).is_file():
-            return path / "checkpoints" / name
-    raise NicaError(f"{path} has no checkpoints/best.ckpt. Give a folder that `nica fit` wrote.")
+    for name in (preferred, BEST, LAST):
+        if (path / name).is_file():
+            return path / name
+    raise NicaError(f"{path} has no {preferred}. Give a folder that `nica fit` wrote.")
 
 
 def read(run: str | Path) -> dict[str, Any]:
@@ -73,7 +83,15 @@ def read(run: str | Path) -> dict[str, Any]:
         f"{path} has format {found['format']}, newer than the {FORMAT_VERSION} that this version "
         "reads. Upgrade nica-lightning.",
     )
+    require(
+        _is_whole(checkpoint),
+        f"{path} is damaged: it does not describe its model. Use another checkpoint, or fit again.",
+    )
     _refuse_import_paths(found, path)
+    data = found["data"]
+    if data and (data["class_path"] == "celeba" or "download" in data["init_args"]):
+        # Or a stranger's checkpoint could have gigabytes written to a folder of its choice.
+        data["init_args"]["download"] = False
     return checkpoint
 
 
@@ -82,8 +100,10 @@ def write(checkpoint: dict[str, Any], path: Path) -> None:
     # Through a buffer, a full disk is an OSError; torch's own writer obscures it.
     buffer = io.BytesIO()
     torch.save(checkpoint, buffer)
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(buffer.getbuffer())
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could keep the rename and lose the contents.
 
 
 def restore(model: Model, checkpoint: dict[str, Any]) -> Model:
@@ -92,7 +112,9 @@ def restore(model: Model, checkpoint: dict[str, Any]) -> Model:
     try:
         with torch.random.fork_rng(devices=[]):  # Building draws weights that are then replaced.
             model.restore(found["structure"], checkpoint["state_dict"])
-    except (KeyError, RuntimeError, TypeError) as error:
+    except NicaError:
+        raise
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
         raise NicaError(
             f"The checkpoint's {found['model']['class_path']} does not fit the model that is "
             "configured. Use the model settings in its run's config.yaml."
@@ -106,6 +128,23 @@ def load_model(checkpoint: dict[str, Any]) -> Model:
     with torch.random.fork_rng(devices=[]):
         model = registry.build("models", checkpoint["nica"]["model"])
     return restore(model, checkpoint).eval()
+
+
+def _is_whole(checkpoint: dict[str, Any]) -> bool:
+    found = checkpoint["nica"]
+    try:
+        json.dumps(found)  # Only plain values, and none that contains itself.
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return (
+        isinstance(checkpoint.get("state_dict"), dict)
+        and all(key in found and isinstance(found[key], kind) for key, kind in _HEADER.items())
+        and all(
+            isinstance(spec.get("class_path"), str) and isinstance(spec.get("init_args"), dict)
+            for spec in (found["model"], found["data"])
+            if spec is not None
+        )
+    )
 
 
 def _refuse_import_paths(value: Any, path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from nica_lightning.atomic import replacing
+from nica_lightning.atomic import PARTIAL, replacing
 from nica_lightning.errors import NicaError
 
 CONFIG, SUMMARY, METRICS, SOURCES = "config.yaml", "summary.json", "metrics.csv", "sources.csv"
@@ -25,9 +25,10 @@ def require_free(folder: Path) -> None:
     """Refuse a folder in which a run would overwrite something."""
     for name in (CONFIG, LAST, BEST, SUMMARY, METRICS, SOURCES):
         if (folder / name).exists():
+            resume = f", or resume it with --config {folder / CONFIG} --ckpt_path {folder / LAST}"
             raise NicaError(
-                f"{folder} already holds a run ({name}). Choose another folder, or resume it "
-                f"with --config {folder / CONFIG} --ckpt_path {folder / LAST}."
+                f"{folder} already holds a run ({name}). Choose another folder"
+                f"{resume if (folder / LAST).exists() else ''}."
             )
 
 
@@ -44,9 +45,22 @@ def claim(folder: Path, config: dict[str, Any], numbered: bool = False) -> Path:
             return claim(candidate, config)
     require_free(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / CONFIG).open("x", encoding="utf-8") as file:
-        yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
+    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    (folder / CONFIG).touch(exist_ok=False)  # Of two runs that start together, one fails here.
+    try:
+        with replacing(folder / CONFIG) as partial:
+            partial.write_text(text, encoding="utf-8")
+    except OSError:
+        (folder / CONFIG).unlink()
+        raise
     return folder
+
+
+def sweep(folder: Path) -> None:
+    """Remove the half-written files of a run that was killed."""
+    for place in ("", "checkpoints", "figures"):
+        for path in (folder / place).glob(PARTIAL):
+            path.unlink()
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:

@@ -1,29 +1,54 @@
-"""Scoring a checkpoint through Lightning's own loops."""
+"""Using a checkpoint through Lightning's own loops, in which every rank sees every row."""
 
 from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
 
 from nica_lightning.data.base import DataModule
 from nica_lightning.errors import require
 from nica_lightning.runs import checkpoint
-from nica_lightning.training.trainer import hushed, make_trainer
+from nica_lightning.runs.fitted import source_names
+from nica_lightning.training.signals import Signals
+from nica_lightning.training.trainer import hushed, make_trainer, together
 
 
 def evaluate(
     stage: str, contents: dict[str, Any], data: DataModule, **options: Any
 ) -> dict[str, float]:
-    """Run `validate`, `test` or `predict`, and return the figures on the first rank."""
+    """Run `validate` or `test`, and return the figures on the first rank."""
+    found = _run(stage, contents, data, options, verbose=False)
+    if found is None:
+        return {}
+    require(
+        bool(found and found[0]),
+        f"This data has no rows to {stage} on. Set --data.holdout true, or give more rows.",
+    )
+    return dict(found[0])
+
+
+def predict(contents: dict[str, Any], data: DataModule, **options: Any) -> pd.DataFrame | None:
+    """The sources of every row in input order, on the first rank."""
+    batches = _run("predict", contents, data, options, return_predictions=True)
+    if batches is None:
+        return None
+    sources, observations = torch.cat(batches).numpy(), data.observations
+    rows = slice(len(sources))  # Fewer than all, under `limit_predict_batches`.
+    if not observations.are_images:
+        sources[np.isnan(observations.values[rows]).any(1)] = np.nan
+    labels = None if observations.labels is None else observations.labels[rows]
+    return pd.DataFrame(sources, labels, source_names(sources.shape[1]))
+
+
+def _run(
+    stage: str, contents: dict[str, Any], data: DataModule, options: dict[str, Any], **given: Any
+) -> Any:
     model = checkpoint.load_model(contents)
     data.fitted_columns = contents["nica"]["columns"]
-    with hushed():
-        trainer = make_trainer([], **options | {"enable_checkpointing": False})
-        if stage == "predict":
-            batches = trainer.predict(model, datamodule=data, return_predictions=True) or []
-            figures = {"rows": sum(map(len, batches)), "sources": len(batches[0][0])}
-        else:
-            found = getattr(trainer, stage)(model, datamodule=data, verbose=False)
-            require(
-                bool(found and found[0]),
-                f"This data has no rows to {stage} on. Set --data.holdout true, or give more rows.",
-            )
-            figures = found[0]
-    return dict(figures) if trainer.is_global_zero else {}
+    with Signals().handled(), hushed():
+        # A run's config may list a ModelCheckpoint, which writes nothing outside a fit.
+        trainer = make_trainer([], **options | {"enable_checkpointing": True})
+        with together(trainer):
+            found = getattr(trainer, stage)(model, datamodule=data, **given)
+    return (found or []) if trainer.is_global_zero else None

@@ -1,24 +1,27 @@
 """The one training path, which the command line, the estimator and the experiments all take."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from torch import distributed as dist
 
 from nica_lightning import registry
 from nica_lightning.data.base import DataModule
 from nica_lightning.errors import require
 from nica_lightning.models.base import Model
 from nica_lightning.runs import checkpoint, folder
+from nica_lightning.training.images import ImageFigures
 from nica_lightning.training.outputs import summarise, write_outputs
+from nica_lightning.training.position import Position
 from nica_lightning.training.progress import ProgressBar
 from nica_lightning.training.recorder import Recorder
-from nica_lightning.training.trainer import hushed, make_trainer
+from nica_lightning.training.refinement import Refine
+from nica_lightning.training.signals import Signals
+from nica_lightning.training.trainer import has_own_bar, hushed, make_trainer, together
 
 
 @dataclass
@@ -40,6 +43,8 @@ def fit(
     seed: int | None = None,
     init_from: Model | str | Path | None = None,
     ckpt_path: str | Path | None = None,
+    wandb_project: str | None = None,
+    wandb_checkpoint: bool = False,
     progress: bool = False,
     **options: Any,
 ) -> Result:
@@ -51,36 +56,57 @@ def fit(
         config: What to record in `config.yaml` beside the model and the data.
         seed: Seeds this fit alone. By default it draws on torch's global generator.
         init_from: A fitted model, or its run, to start from. Sources keep their order and sign.
-        ckpt_path: A checkpoint to resume, in its own run folder.
+        ckpt_path: A checkpoint to resume, in its own run folder; or that folder.
+        wandb_project: Log the run folder's contents to this Weights & Biases project.
+        wandb_checkpoint: Upload the finished model there too.
         progress: Show a progress bar.
         options: Arguments for Lightning's `Trainer`.
     """
-    earlier, claim = None, None
+    saved, earlier, owned = None, None, False
     if ckpt_path is not None:
-        run_dir = _resume(model, data, Path(ckpt_path))
-    elif run_dir is not None:
-        claim = {"model": registry.spec_of(model), "data": checkpoint.data_spec(data)}
-        claim |= config or {}
-        if not numbered:
+        ckpt_path = checkpoint.locate(ckpt_path, folder.LAST).absolute()
+        saved = _resume(model, data, ckpt_path)
+        run_dir, numbered = folder.folder_of(ckpt_path), False
+        owned = run_dir != ckpt_path.parent
+    if init_from is not None:
+        earlier = _start_from(model, data, init_from, resumed=saved is not None)
+    if run_dir is not None:
+        parts = {"model": registry.spec_of(model), "data": checkpoint.data_spec(data)}
+        config = parts | (config or {})
+        if not (numbered or owned):
             folder.require_free(run_dir)
-    if init_from is not None and ckpt_path is None:
-        earlier = _start_from(model, data, init_from)
     if all(options.get(name) in (None, -1) for name in ("max_epochs", "max_steps", "max_time")):
         options["max_epochs"] = model.epochs
     elif options.get("max_epochs") is None:
         options["max_epochs"] = -1
 
-    recorder = Recorder(run_dir, claim, numbered)
-    callbacks: list[Callback] = [recorder, _ForImages(recorder), *[ProgressBar()][:progress]]
-    with hushed(), _seeded(seed):
+    recorder, tracker = Recorder(run_dir, None if owned else config, numbered), None
+    signals = Signals(recorder)
+    callbacks: list[Callback] = [Refine(), recorder]
+    if run_dir is not None:
+        # The last three, and the tracker, are `Checkpoint`s, which Lightning calls in this order
+        # and only after the model has logged its epoch.
+        callbacks = [Refine(), _Figures(recorder), Position(), recorder, signals]
+    if progress and not has_own_bar(options):
+        callbacks.append(ProgressBar())
+    with signals.handled(), hushed(), _seeded(seed), ExitStack() as closing:
+        if wandb_project:
+            from nica_lightning.training.tracking import Tracker
+
+            require(run_dir is not None, "Logging to W&B needs a run folder.")
+            tracker = Tracker(recorder, wandb_project, config or {}, wandb_checkpoint)
+            callbacks.append(closing.enter_context(tracker))
         trainer = make_trainer(callbacks, **options | {"enable_checkpointing": True})
-        trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
-        if trainer.world_size > 1:
-            trainer.strategy.barrier()
-            dist.destroy_process_group()
+        with together(trainer):
+            trainer.fit(model, datamodule=data, ckpt_path=ckpt_path, weights_only=True)
         if not trainer.is_global_zero:
             return Result({}, [], None)
-        return _conclude(trainer, recorder, model, data, earlier)
+        if saved is not None and not recorder.saves:
+            checkpoint.restore(model, saved)  # Setting up to train has cleared its findings.
+        result = _conclude(trainer, recorder, model, data, earlier)
+        if tracker is not None:
+            tracker.conclude(model, data, result.summary)
+        return result
 
 
 def _conclude(
@@ -109,26 +135,38 @@ def _call(trainer: Trainer, hook: str, model: Model, data: DataModule) -> None:
             getattr(callback, hook)(model, data)
 
 
-def _resume(model: Model, data: DataModule, path: Path) -> Path:
+def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
     contents = checkpoint.read(path)
     require(
         "optimizer_states" in contents,
-        f"{path} holds a finished model. Resume from last.ckpt, or start from it with --init_from.",
+        f"{path} holds a model without the state of its training. "
+        "Resume from last.ckpt, or start a new run from it with --init_from.",
     )
     checkpoint.restore(model, contents)
+    # The optimiser's saved state would silently overrule a new learning rate, for one.
+    then, now = contents["nica"]["model"]["init_args"], registry.plain(model.arguments)
+    for name in sorted(then.keys() & now.keys()):
+        require(
+            then[name] == now[name],
+            f"The run was started with --model.{name} {then[name]}, not {now[name]}. Resume with "
+            "its config.yaml, or start a new run from it with --init_from.",
+        )
     data.fitted_columns = contents["nica"]["columns"]
-    return folder.folder_of(checkpoint.locate(path))
+    return contents
 
 
-def _start_from(model: Model, data: DataModule, source: Model | str | Path) -> Model:
+def _start_from(model: Model, data: DataModule, source: Model | str | Path, resumed: bool) -> Model:
+    """The earlier model, whose weights `model` gets unless it has already moved on from them."""
     if isinstance(source, Model):
         earlier = source
-        model.restore(source.structure(), source.state_dict())
+        if not resumed:
+            model.restore(source.structure(), source.state_dict())
     else:
         contents = checkpoint.read(source)
         earlier = checkpoint.load_model(contents)
-        checkpoint.restore(model, contents)
-        data.fitted_columns = contents["nica"]["columns"]
+        if not resumed:
+            checkpoint.restore(model, contents)
+            data.fitted_columns = contents["nica"]["columns"]
     model.continued = True
     return earlier
 
@@ -141,15 +179,13 @@ def _seeded(seed: int | None) -> Iterator[None]:
         yield
 
 
-class _ForImages(Callback):
-    """Adds the image callbacks, once the data has been read and the run folder is known."""
+class _Figures(ImageFigures):
+    """The figures of a fit to images, in the folder that the recorder claims as the fit starts."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.datamodule.observations.are_images:  # type: ignore[attr-defined]
-            # Imported here because their second step calls `fit`.
-            from nica_lightning.training.images import image_callbacks
-
-            trainer.callbacks = trainer.callbacks + image_callbacks(self.recorder.folder)  # type: ignore[attr-defined]
+    def write(self, model: Model, data: Any, final: bool) -> Any:
+        assert self.recorder.folder is not None
+        self.folder = self.recorder.folder
+        return super().write(model, data, final) if data.observations.are_images else None

@@ -9,7 +9,6 @@ import pandas as pd
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
-from torch import Tensor
 
 from nica_lightning import registry
 from nica_lightning.data.files import write_table
@@ -36,6 +35,7 @@ class Recorder(Checkpoint):
         history: One row of logged figures for each epoch.
         best: The structure and weights at the lowest value of the model's `monitor`.
         seconds: The time spent training, over all sittings.
+        saves: How often this sitting has written `last.ckpt`.
     """
 
     def __init__(self, path: Path | None, config: dict[str, Any] | None, numbered: bool) -> None:
@@ -43,7 +43,15 @@ class Recorder(Checkpoint):
         self.folder, self._config, self._numbered = path, config, numbered
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] | None = None
-        self.seconds = 0.0
+        self.seconds, self.saves = 0.0, 0
+        self._validated_step: int | None = None
+
+    @property
+    def last(self) -> Path | None:
+        """This run's `last.ckpt`, if it has one."""
+        owned = self.folder is not None and self._config is None
+        path = self.folder / folder.LAST if self.folder and owned else None
+        return path if path and path.exists() else None
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "best": self.best, "seconds": self.seconds}
@@ -54,62 +62,86 @@ class Recorder(Checkpoint):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Only now, so that data or settings that are refused leave no folder behind.
-        if self.folder is None or self._config is None:
+        if self.folder is None:
             return
-        outcome: Path | Exception | None = None
+        outcome: Path | Exception = self.folder
         if trainer.is_global_zero:
             try:
-                outcome = folder.claim(self.folder, self._config, self._numbered)
+                if self._config is None:
+                    folder.sweep(self.folder)
+                else:
+                    outcome = folder.claim(self.folder, self._config, self._numbered)
             except (NicaError, OSError) as error:
                 outcome = error
         outcome = trainer.strategy.broadcast(outcome)
         if isinstance(outcome, Exception):
             raise outcome
-        self.folder = outcome
+        self.folder, self._config = outcome, None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._epoch_start = time.perf_counter()
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated_step = trainer.global_step
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, Model)
-        self.seconds += time.perf_counter() - self._epoch_start
         figures = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        self._stop_if_diverged(trainer, pl_module, figures)
+        if self._validated_step != trainer.global_step:  # Lightning keeps those of older weights.
+            figures = {name: x for name, x in figures.items() if not name.startswith("val_")}
+        self._pause(trainer, figures.get("train_loss", 0.0))
         counts = {"epoch": trainer.current_epoch, "step": trainer.global_step}
         self.history.append({**counts, "seconds": round(self.seconds, 3), **figures})
 
         loss = figures.get(pl_module.monitor or "", math.nan)
-        if loss < (self.best["loss"] if self.best else math.inf):
+        improved = loss < (self.best["loss"] if self.best else math.inf)
+        if improved:
             weights = {name: value.cpu().clone() for name, value in pl_module.state_dict().items()}
             self.best = {"loss": loss, "structure": pl_module.structure(), "weights": weights}
         if self.folder is None:
             return
-        trainer.save_checkpoint(self.folder / folder.LAST)
+        # `last.ckpt` comes last: after a kill, whatever is newer than it is written again.
         if trainer.is_global_zero:
+            if improved or self.best is None:
+                best = checkpoint.finished(pl_module, *_described(trainer))
+                checkpoint.write(best, self.folder / folder.BEST)
             write_table(pd.DataFrame(self.history), self.folder / folder.METRICS)
-        if self.best is None or self.best["loss"] == loss:
-            trainer.save_checkpoint(self.folder / folder.BEST)
+        self._save(trainer)
+
+    def save_inside_epoch(self, trainer: Trainer) -> None:
+        """Write `last.ckpt` between two batches. Every rank must call it."""
+        self._pause(trainer, 0.0)
+        self._save(trainer)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, contents: dict[str, Any]
     ) -> None:
         assert isinstance(pl_module, Model)
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        columns = data.observations.columns
-        contents["nica"] = checkpoint.header(pl_module, checkpoint.data_spec(data), columns)
+        contents["nica"] = checkpoint.header(pl_module, *_described(trainer))
         if self.best is not None:
             self.best["structure"] = registry.plain(self.best["structure"])
 
-    def _stop_if_diverged(self, trainer: Trainer, model: Model, figures: dict[str, float]) -> None:
-        weights: list[Tensor] = list(model.parameters())
-        finite = all(bool(weight.isfinite().all()) for weight in weights)
-        finite = finite and math.isfinite(figures.get("train_loss", 0.0))
+    def _save(self, trainer: Trainer) -> None:
+        assert self.folder is not None
+        trainer.save_checkpoint(self.folder / folder.LAST, weights_only=False)
+        self.saves += 1
+
+    def _pause(self, trainer: Trainer, loss: float) -> None:
+        """Stop the clock, and the fit too if its state is not worth saving."""
+        self.seconds += time.perf_counter() - self._epoch_start
+        weights = trainer.lightning_module.parameters()
+        finite = math.isfinite(loss) and all(bool(weight.isfinite().all()) for weight in weights)
         if trainer.strategy.reduce_boolean_decision(finite):
             return
         kept = "No checkpoint had been written."
-        if self.folder and self.history:
-            kept = f"The last good checkpoint is {self.folder / folder.LAST}."
+        if self.last:
+            kept = f"The last good checkpoint is {self.last}; --init_from starts from it."
         raise NicaError(
             f"The loss turned NaN or infinite in epoch {trainer.current_epoch}. Lower --model.lr, "
             f"or check the prior and the data's scale.\n{kept}"
         )
+
+
+def _described(trainer: Trainer) -> tuple[dict[str, Any] | None, list[str]]:
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    return checkpoint.data_spec(data), data.observations.columns

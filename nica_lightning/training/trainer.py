@@ -1,6 +1,7 @@
 """A Lightning Trainer with the settings that every model here relies on."""
 
 import logging
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +9,14 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch import distributed as dist
 
+from nica_lightning.errors import NicaError, require
 from nica_lightning.training.recorder import SafeCheckpointIO
 
 DEFAULTS: dict[str, Any] = {
@@ -20,6 +26,14 @@ DEFAULTS: dict[str, Any] = {
     "num_sanity_val_steps": 0,
 }
 """Where this package's Trainer differs from Lightning's, unless the user says otherwise."""
+
+_LEVELS = {
+    "lightning.pytorch": logging.ERROR,
+    "lightning.fabric": logging.ERROR,
+    # Its one notice is that a rank has died, and that the others are about to be killed.
+    "lightning.fabric.strategies.launchers.subprocess_script": logging.INFO,
+}
+_SECONDS_FOR_FIRST_RANK = 5
 
 
 def make_trainer(callbacks: list[Callback], /, **options: Any) -> Trainer:
@@ -39,25 +53,74 @@ def make_trainer(callbacks: list[Callback], /, **options: Any) -> Trainer:
         "callbacks": callbacks + _listed(options.get("callbacks")),
         "plugins": plugins,
         "use_distributed_sampler": False,  # The datamodule shares out each batch itself.
-        "enable_progress_bar": False,
+        "enable_progress_bar": has_own_bar(options),
     }
-    return Trainer(**options)
+    try:
+        trainer = Trainer(**options)
+        _check_strategy(trainer)
+    except (MisconfigurationException, ValueError) as error:
+        raise NicaError(f"{' '.join(str(error).split())} Check the --trainer options.") from error
+    # Lightning's handler turns SIGTERM into status 0, and under DDP it starts a broadcast that the
+    # other ranks never join. `signals` does its job instead.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+def has_own_bar(options: dict[str, Any]) -> bool:
+    """Whether the user's callbacks include one of Lightning's progress bars."""
+    return any(isinstance(callback, ProgressBar) for callback in _listed(options.get("callbacks")))
+
+
+def _check_strategy(trainer: Trainer) -> None:
+    strategy = trainer.strategy
+    if isinstance(strategy, SingleDeviceStrategy):
+        return
+    # Spawned or forked ranks hand back only weights, and a solver also changes the structure.
+    require(
+        isinstance(strategy, DDPStrategy) and strategy._start_method == "popen",
+        "Several devices need the strategy ddp, from `nica fit` or a script. "
+        "Spawning, forking and sharding are not supported.",
+    )
+    environment = strategy.cluster_environment  # type: ignore[attr-defined]
+    environment.validate_settings(trainer.num_devices, trainer.num_nodes)
+
+
+@contextmanager
+def together(trainer: Trainer) -> Iterator[None]:
+    """Ends the ranks' work in common. After a failure, one rank reports and none is left behind."""
+    try:
+        yield
+    except BaseException:
+        launched = getattr(trainer.strategy.launcher, "procs", [])
+        # Emptied, or Lightning's watchdog would kill this process before it has said why.
+        children, launched[:] = list(launched), []
+        for child in children:
+            child.kill()
+        for child in children:
+            child.wait()
+        if not trainer.is_global_zero:
+            # If the first rank has failed too, this one is ended before it repeats the message.
+            time.sleep(_SECONDS_FOR_FIRST_RANK)
+        raise
+    if isinstance(trainer.strategy, DDPStrategy):
+        # What follows runs on the first rank alone, for longer than a collective may wait.
+        trainer.strategy.barrier()
+        dist.destroy_process_group()
 
 
 @contextmanager
 def hushed() -> Iterator[None]:
     """Without Lightning's notices and advice, which are about choices that are made here."""
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
+    before = {name: logging.getLogger(name).level for name in _LEVELS}
+    for name, level in _LEVELS.items():
+        logging.getLogger(name).setLevel(level)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"lightning\.|jsonargparse")
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        for name, level in before.items():
+            logging.getLogger(name).setLevel(level)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,0 +1,74 @@
+"""Resuming at the very batch at which a checkpoint was written."""
+
+from itertools import islice
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from nica_lightning.solvers.base import Solver
+
+
+class Position(Checkpoint):
+    """Keeps a run's place in its data and its random numbers, which Lightning does not.
+
+    Left to itself, Lightning restarts the loader of an interrupted epoch from its first batch,
+    drops a step of a plateau scheduler, and with `max_steps` ends the last epoch a second time.
+    """
+
+    def __init__(self) -> None:
+        self.epoch, self.batches = 0, 0
+        self._resumed = False
+        self._owed: dict[str, float] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "epoch": self.epoch,
+            "batches": self.batches,
+            "generator": torch.get_rng_state(),
+            "owed": self._owed,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.epoch, self.batches, self._resumed = state_dict["epoch"], state_dict["batches"], True
+        self._owed = state_dict["owed"]
+        # This brings back the seed too, from which the batches and a VAE's noise follow.
+        torch.set_rng_state(state_dict["generator"])
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Ranks with different seeds would shuffle differently, and their shares would overlap.
+        seed = trainer.strategy.broadcast(torch.initial_seed())
+        if seed != torch.initial_seed():
+            torch.default_generator.manual_seed(seed)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._resumed:
+            return
+        if self.batches >= trainer.num_training_batches:
+            self.epoch, self.batches = self.epoch + 1, 0
+        loop = trainer.fit_loop
+        for count in (loop.epoch_progress.total, loop.epoch_progress.current):
+            count.ready = count.started = count.processed = count.completed = self.epoch  # type: ignore[attr-defined]
+        loop.on_iteration_done()
+        if not self.batches:
+            loop.epoch_loop.on_iteration_done()
+            loop.epoch_loop.val_loop.on_iteration_done()
+        for config in trainer.lr_scheduler_configs:
+            if config.reduce_on_plateau and config.monitor in self._owed:
+                pl_module.lr_scheduler_step(config.scheduler, self._owed[config.monitor])
+        trainer.should_stop |= any(isinstance(o, Solver) and o.finished for o in trainer.optimizers)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._owed = {}
+        fetcher: Any = trainer.fit_loop._data_fetcher
+        for _ in islice(fetcher.iterator, self.batches):
+            pass
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self.batches += 1
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.epoch, self.batches = trainer.current_epoch + 1, 0
+        # Lightning gives these to plateau schedulers only after the checkpoint has been written.
+        self._owed = {name: float(value) for name, value in trainer.callback_metrics.items()}
