@@ -36,6 +36,7 @@ class DataModule(Part, LightningDataModule):
         super().__init__()
         require(batch_size > 0, f"batch_size must be 1 or more, not {batch_size}.")
         self.batch_size, self.holdout = batch_size, holdout
+        self.prepare_data_per_node = False  # The other nodes follow, in `Model.prepare_data`.
 
     def read(self) -> Observations | np.ndarray:
         """Every row. Runs on each rank, after one rank has run `prepare_data`."""

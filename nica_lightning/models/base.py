@@ -171,6 +171,11 @@ class Model(Part, LightningModule):
 
     # Lightning's hooks
 
+    def prepare_data(self) -> None:
+        """Runs once a node, after the first node's data is ready: a shared disk is filled once."""
+        if self.trainer.node_rank > 0:
+            self.trainer.datamodule.prepare_data()  # type: ignore[attr-defined]
+
     def setup(self, stage: str) -> None:
         if not self.built:
             self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]

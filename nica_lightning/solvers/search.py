@@ -148,9 +148,8 @@ class Search:
         self._offer(linear)
         if self.max_depth == 0:
             return linear
-        start = partial(starts.start_linear, prior=linear["layout"]["prior"], gaussianise=True)
         probes = [
-            (yield Trial("adding block 1", None, start, 12)),
+            (yield Trial("adding block 1", linear, starts.gaussianise, 12)),
             (yield Trial("adding block 1", linear, starts.add_front, 12)),
         ]
         block = yield from self._settle(max(probes, key=_trained))
@@ -172,7 +171,10 @@ class Search:
                 break
             deeper = yield from self._settle(deeper, self._best())
             behind = gain(self._best(), deeper)[0]
-            if not beats(deeper, fit) or behind > gain(deeper, fit)[0] / 2:
+            gained = gain(deeper, fit)[0]
+            # A block that mostly learns the training rows by heart turns the sources at random.
+            memorised = deeper["trained"] - fit["trained"] > 2 * gained
+            if not beats(deeper, fit) or memorised or behind > gained / 2:
                 break
             self._offer(deeper)
             fit = deeper
@@ -201,8 +203,7 @@ class Search:
 
 
 def _linear(prior: Spec) -> Trial:
-    start = partial(starts.start_linear, prior=prior, gaussianise=False)
-    return Trial("linear model", None, start, 30)
+    return Trial("linear model", None, partial(starts.start_linear, prior=prior), 30)
 
 
 def _with_prior(fit: Fit, prior: str) -> Trial:

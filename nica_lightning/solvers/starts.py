@@ -19,17 +19,25 @@ _SPAN = 2.4
 """A map's terms start evenly spaced in normal scores, out to this many deviations."""
 
 
-def start_linear(density: Density, x: Tensor, prior: Spec, gaussianise: bool) -> None:
-    """FastICA, on the channels as they are or after maps that make each nearly Gaussian."""
-    density.rebuild("laplace", depth=0, front=gaussianise)
+def start_linear(density: Density, x: Tensor, prior: Spec) -> None:
+    """FastICA from a random rotation."""
+    density.rebuild("laplace", depth=0)
     density.to(x)
-    if isinstance(density.front, LearnedMap):
-        _match_quantiles(density.front, x, _scores(density.front))
-        x = density.front(x)
-    if density.reduction is not None:
-        density.reduction.fit(x)
-        x = density.reduction(x)[0][:, : density.sources]
-    _attach_prior(density, _unmix(density.network.dense[0], x), prior)
+    _attach_prior(density, _unmix(density.network.dense[0], _reduced(density, x)), prior)
+
+
+def gaussianise(density: Density, x: Tensor) -> None:
+    """Give a linear model maps that make each channel nearly Gaussian, and unmix again.
+
+    FastICA starts from the linear model's sources. On weakly non-Gaussian data it has many
+    optima, and from a random start each seed would find another.
+    """
+    sources, prior = density(x)[0], density.layout["prior"]
+    density.rebuild("laplace", depth=0, front=True)
+    density.to(x)
+    _match_quantiles(density.front, x, _scores(density.front))
+    x = _reduced(density, density.front(x))
+    _attach_prior(density, _unmix(density.network.dense[0], x, sources), prior)
 
 
 def add_front(density: Density, x: Tensor) -> None:
@@ -81,13 +89,22 @@ def change_prior(density: Density, x: Tensor, prior: Spec) -> None:
     _attach_prior(density, density(x)[0], prior)
 
 
-def _unmix(layer: Dense, x: Tensor) -> Tensor:
-    """Set `layer` to FastICA's unmixing of `x`, and return its output."""
+def _reduced(density: Density, x: Tensor) -> Tensor:
+    """`x` in its principal subspace, if there are fewer sources than channels."""
+    if density.reduction is None:
+        return x
+    density.reduction.fit(x)
+    return density.reduction(x)[0][:, : density.sources]
+
+
+def _unmix(layer: Dense, x: Tensor, near: Tensor | None = None) -> Tensor:
+    """Set `layer` to FastICA's unmixing of `x`, started `near` some sources; give its output."""
     whiten = _whitening(x)
+    z = x @ whiten[:, :-1].T + whiten[:, -1]
+    start = torch.randn(len(whiten), len(whiten)) if near is None else (near / near.std(0)).T @ z
     with warnings.catch_warnings(action="ignore"):  # A start need not have converged.
-        seed = int(torch.randint(2**31, ()))
-        ica = FastICA(whiten=False, max_iter=100, tol=1e-3, random_state=seed)
-        ica.fit((x @ whiten[:, :-1].T + whiten[:, -1]).numpy())
+        ica = FastICA(whiten=False, max_iter=100, tol=1e-3, w_init=start.to(z).numpy())
+        ica.fit(z.numpy())
     layer.weight.copy_(torch.from_numpy(ica.components_).to(x) @ whiten)
     return layer(x)[0]
 
