@@ -1,16 +1,23 @@
 """What a finished fit reports and writes."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
 
 from nica_lightning.atomic import replacing
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import write_table
 from nica_lightning.figures.recovery import recovery_figure
-from nica_lightning.metrics.mcc import mcc
+from nica_lightning.figures.sources import correlation_figure, histogram_figure
+from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
 from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted
+from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.runs.portrait import prior_density
+from nica_lightning.training.refinement import of_rows, thinned
 
 RECOVERY = "figures/recovery.png"
 _MOST_SCORED_ROWS = 100_000
@@ -45,8 +52,28 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     write_table(sources, path / folder.SOURCES)
     folder.write_summary(path, summary)
     if observations.sources is not None:
-        with replacing(path / RECOVERY) as partial:
-            recovery_figure(*_found_and_true(model, data)).savefig(partial)
+        with replacing(path / RECOVERY) as draft:
+            recovery_figure(*_found_and_true(model, data)).savefig(draft)
+
+
+def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
+    """`histograms` of the sources, and their `correlations` with the best reference there is."""
+    observations = data.observations
+    rows = thinned(data.rows["train"], 2048 if observations.are_images else 20_000)
+    found = np.nan_to_num(of_rows(model, model.to_sources, observations.values, rows))
+    names = source_names(found.shape[1])
+    if observations.sources is not None:
+        title, reference = "true sources", observations.sources[rows]
+        labels = [f"true {i + 1}" for i in range(reference.shape[1])]
+    elif observations.are_images:
+        title, reference, labels = "each other", found, names
+    else:
+        title, reference, labels = "the columns", observations.values[rows], observations.columns
+    table, title = correlations(found, reference), f"Correlation of the sources with {title}"
+    return {
+        "correlations": correlation_figure(table, labels, names, title),
+        "histograms": histogram_figure(found, partial(prior_density, model)),
+    }
 
 
 def _found_and_true(model: Model, data: DataModule) -> tuple[Any, Any]:

@@ -1,0 +1,78 @@
+"""What a fitted model shows of itself, as plain arrays: its prior, its maps and its effects."""
+
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter1d
+
+from nica_lightning.errors import NicaError
+from nica_lightning.models.base import Model
+from nica_lightning.models.flow import Flow
+
+_DRAWS, _MAP_POINTS = 20_000, 80
+
+
+@torch.no_grad()
+def prior_draws(model: Model, n: int) -> np.ndarray | None:
+    """The same `(n, k)` sources from the prior at every call, or `None` if it cannot sample."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        try:
+            z = model.sample_latents(n)
+        except NicaError:
+            return None
+    return (z[:, model.order] * model.sign if len(model.order) else z).cpu().numpy()
+
+
+@torch.no_grad()
+def prior_density(model: Model, grid: np.ndarray) -> np.ndarray | None:
+    """The prior's density on an even `(n, k)` grid of each source's values.
+
+    It is exact for a flow, and a smoothed histogram of draws for any other model.
+    """
+    if isinstance(model, Flow):
+        z = torch.tensor(grid).to(model.device, model.density.dtype)
+        if not len(model.order):
+            return model.density.prior.log_prob(z).exp().nan_to_num().cpu().numpy()
+        log_prob = model.density.prior.log_prob((z * model.sign)[:, model.order.argsort()])
+        return log_prob[:, model.order].exp().nan_to_num().cpu().numpy()
+    if (draws := prior_draws(model, _DRAWS)) is None:
+        return None
+    steps = grid[1] - grid[0]
+    edges = np.vstack([grid - steps / 2, grid[-1] + steps / 2])
+    counts = np.stack([np.histogram(*pair)[0] for pair in zip(draws.T, edges.T, strict=True)], 1)
+    return gaussian_filter1d(counts / _DRAWS / steps, 2, axis=0)
+
+
+def effects(model: Model, sources: np.ndarray, count: int) -> np.ndarray:
+    """`(count, m)`: how far each column moves when one of the first sources is dropped.
+
+    That is the root mean square change over the column's deviation, on rows with these `sources`.
+    It is negative where the column falls as the source rises.
+    """
+    median = model.median.cpu().numpy()
+    dropped = np.repeat(sources[None], count + 1, axis=0)
+    dropped[range(count), :, range(count)] = median[:count, None]
+    rows = model.in_chunks(model.to_data, dropped.reshape(-1, sources.shape[1]))
+    rows = rows.reshape(count + 1, len(sources), -1)
+    changes = np.nan_to_num(rows[-1] - rows[:-1])
+    rises = np.einsum("inm,ni->im", changes, (sources - median)[:, :count]) >= 0
+    deviation = np.ma.masked_invalid(rows[-1]).std(0).filled(0)
+    varies = deviation > 1e-12 * np.abs(np.nan_to_num(rows[-1])).max(0)
+    sizes = np.sqrt((changes**2).mean(1)) / np.where(varies, deviation, np.inf)
+    return np.where(rises, sizes, -sizes)
+
+
+@torch.no_grad()
+def channel_maps(model: Model, sources: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """For each column that a flow first maps on its own: values in its units, and their images.
+
+    The values span the central 99% of the rows that have these `sources`.
+    """
+    if not isinstance(model, Flow) or model.density.front is None:
+        return {}
+    ends = np.nanquantile(model.in_chunks(model.to_data, sources), [0.005, 0.995], axis=0)
+    grid = np.linspace(ends[0], ends[1], _MAP_POINTS)
+    front = model.density.front
+    mapped = model.in_chunks(lambda x: front(model.scaled(x)), grid)
+    columns = model.scaling.project.argmax(0).tolist()
+    return {column: (grid[:, column], mapped[:, i]) for i, column in enumerate(columns)}
