@@ -39,13 +39,13 @@ class Activation(Part, nn.Module):
         """The `x` with `f(x) = y`, or NaN where there is none."""
         with torch.no_grad():
             # Bisection on asinh(x) reaches any magnitude at the same relative precision.
-            low, high = torch.full_like(y, -64.0), torch.full_like(y, 64.0)
-            reached = (self(low.sinh()) < y) & (y < self(high.sinh()))
-            for _ in range(58 if y.dtype == torch.float64 else 30):
-                middle = (low + high) / 2
-                below = self(middle.sinh()) < y
-                low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-            x = torch.where(reached, low.sinh(), torch.nan)
-        # A Newton step polishes the root and carries the inverse's exact gradient.
-        value, log_slope = self.with_log_slope(x)
-        return x - (value - y) * (-log_slope.detach()).exp()
+            t, far = torch.zeros_like(y), torch.full_like(y, 64.0).sinh()
+            for halving in range(23):
+                t += (y - self(t.sinh())).sign() * 2.0 ** (5 - halving)
+            x = torch.where((self(-far) < y) & (y < self(far)), t.sinh(), torch.nan)
+        # Newton's steps polish the root, and the last carries the inverse's exact gradient.
+        for _ in range(2):
+            x = x.detach()
+            value, log_slope = self.with_log_slope(x)
+            x = x - (value - y) * (-log_slope.detach()).exp()
+        return x

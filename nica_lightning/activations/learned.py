@@ -38,7 +38,11 @@ class LearnedMap(Activation):
 
     def forward(self, x: Tensor) -> Tensor:
         a0, a, b, c = self.unpack(self.weight)
-        return a0 * x + (a * (b * (x.unsqueeze(-1) - c)).tanh()).sum(-1) + self.weight[:, -1]
+        # tanh(z) = 2 sigmoid(2z) - 1. Term by term, an inverse's many calls stay in the cache.
+        value = torch.addcmul(self.weight[:, -1] - a.sum(1), a0, x)
+        for height, slope, shift in zip(*(p.T.contiguous() for p in (a, 2 * b, c)), strict=True):
+            value = value.addcmul(height, (slope * (x - shift)).sigmoid(), value=2)
+        return value
 
     def log_slope(self, x: Tensor) -> Tensor:
         return self.with_log_slope(x)[1]

@@ -17,7 +17,7 @@ _CHUNK_VALUES = {"cpu": 130_000, "cuda": 4_000_000}
 _FULL_CURVATURE = 2500
 """Up to this many parameters the Fisher matrix is whole; beyond, one block for each channel."""
 
-_DAMPING = 1e-2
+_STRIP, _DAMPING = 256, 1e-2
 _RIDGE = 0.3
 """The precision of the Gaussian prior that holds each map's parameters near their start."""
 
@@ -86,10 +86,9 @@ class Likelihood:
             scores = self._pass(theta, x, each_row=True)[1]
             if whole:
                 scores = [torch.cat([score.flatten(0, 1) for score in scores])[None]]
-            products = [score @ score.mT for score in scores]
-            blocks = (
-                [a.add_(b) for a, b in zip(blocks, products, strict=True)] if blocks else products
-            )
+            blocks = blocks or [s.new_zeros(*s.shape[:2], s.shape[1]) for s in scores]
+            for block, score in zip(blocks, scores, strict=True):
+                _add_lower_products(block, score)
         factors = [_damped_factor(self.ranks.sum(block) / len(rows)) for block in blocks]
         sizes = [len(theta)] if whole else self.sizes
         # A relative step E changes [W | b] by E @ frame.
@@ -171,6 +170,13 @@ class Likelihood:
             scores = torch.func.vmap(torch.func.grad(row_loss), (None, 1))(given, s.detach())
             gradients = [score.reshape(u.shape[1], -1).T[None] for score in scores.values()]
         return loss.detach(), g, gradients
+
+
+def _add_lower_products(blocks: Tensor, scores: Tensor) -> None:
+    """Add `scores @ scores.mT`, skipping most of the upper triangle, which Cholesky never reads."""
+    for start in range(0, scores.shape[1], _STRIP):
+        end = start + _STRIP
+        blocks[:, start:end, :end] += scores[:, start:end] @ scores[:, :end].mT
 
 
 def _damped_factor(blocks: Tensor) -> Tensor:
