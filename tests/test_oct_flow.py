@@ -6,16 +6,20 @@ import pytest
 import torch
 from lightning import Trainer
 from scipy.stats import ortho_group
+from sklearn.decomposition import FastICA
 
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.geometric import Geometric
 from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.experiments import drift, moebius
+from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import run_units
+from nica_lightning.metrics.geometric import amari_distance
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.objectives.oct import jacobian, oct_contrast
 from nica_lightning.observations import Observations
+from nica_lightning.registry import spec_of
 from nica_lightning.solvers.penalised import Schedule
 from nica_lightning.training.fit import fit
 
@@ -61,6 +65,35 @@ def test_it_finds_moebius_sources_where_fastica_is_45_degrees_off(network):
     data = Geometric("moebius", 2, seed=100)
     assert moebius.score("moebius", 2, 100, "FastICA", 1)[0]["mcc"] < 0.75
     assert recovery(fitted(data, network=network, steps=5), data) > 0.999
+
+
+def test_it_drops_a_moebius_start_that_misleads():
+    data = Geometric("conformal_pairs", 4, 4000, seed=100)
+    assert recovery(fitted(data, network="conformal", steps=5), data) < 0.85
+    assert recovery(fitted(data, steps=100), data) > 0.89
+
+
+@pytest.mark.parametrize("network", ["linear", "dense", "autoregressive", "volume_preserving"])
+def test_every_network_starts_from_a_linear_unmixing(network):
+    s = np.random.default_rng(0).laplace(size=(1000, 3))
+    data = InMemory(Observations(s * [3, 2, 1] @ ortho_group.rvs(3, random_state=0), sources=s))
+    assert recovery(fitted(data, network=network, steps=1), data) > 0.98
+
+
+def test_the_measured_settings_are_those_that_a_user_gets():
+    measured = spec_of(Recipe(moebius.CONFIG).model())
+    for name in ("oct.yaml", "oct_table.yaml"):
+        model = Recipe(name).model()
+        assert spec_of(Recipe(name).model(oct_weight=model.oct_weight)) == measured
+
+
+def test_fasticas_amari_distance_is_that_of_its_own_matrix():
+    data = Geometric("polar", 2)
+    data.setup()
+    matrix = torch.tensor(FastICA(random_state=0).fit(data.observations.values).components_)
+    mixing = data.truth(torch.tensor(data.observations.sources[data.rows["test"]]))[0]
+    (row,) = moebius.score("polar", 2, 0, "FastICA", 1)
+    assert row["amari"] == pytest.approx(amari_distance(matrix, mixing).mean().item())
 
 
 @pytest.mark.parametrize("network", ["residual", "autoregressive"])
@@ -138,7 +171,7 @@ def test_sources_keep_order_and_sign_on_the_next_table(polar):
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(tmp_path):
     data = Geometric("polar", 2, 200, holdout=False)
     whole = fitted(data, depth=1, steps=120)
-    fit(OCTFlow(depth=1, steps=120), data, seed=0, run_dir=tmp_path, max_epochs=2)
+    fit(OCTFlow(depth=1, steps=120), data, seed=0, run_dir=tmp_path, max_epochs=1)
     resumed = OCTFlow(depth=1, steps=120)
     fit(resumed, data, ckpt_path=tmp_path / "checkpoints" / "last.ckpt")
     assert whole.findings["best_step"] == 120
@@ -194,7 +227,7 @@ def test_under_drift_the_penalty_keeps_the_flow_near_the_truth():
     assert end.loc["λ = 2", "l1"] < end.loc["λ = 0", "l1"] / 2
 
 
-@pytest.mark.parametrize(("experiment", "figure"), [(drift, "drift_polar"), (moebius, "recovery")])
+@pytest.mark.parametrize(("experiment", "figure"), [(drift, "drift_polar"), (moebius, "amari")])
 def test_a_quick_experiment_writes_its_table_and_figure(experiment, figure, tmp_path):
     experiment.run(tmp_path, quick=True)
     assert "λ = 0" in (tmp_path / "table.md").read_text(encoding="utf-8")

@@ -67,7 +67,7 @@ def test_the_contrast_has_the_gradient_of_finite_differences(name):
         _, logdet, unmixing = with_jacobian(network, x)
         return oct_contrast(unmixing, logdet).sum()
 
-    parameters = list(network.parameters())
+    parameters = [p for p in network.parameters() if p.requires_grad]
     gradients = torch.autograd.grad(before := contrast(), parameters, materialize_grads=True)
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.data += 1e-8 * gradient

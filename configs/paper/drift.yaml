@@ -1,4 +1,4 @@
-# One time point of Appendix H of Buchholz et al. (2022): 100 steps on 256 new rows each.
+# One time point of Appendix H of Buchholz et al. (2022): 100 steps on batches of 256 new rows.
 # Go on with --init_from RUN --data.time 0.1 --data.seed 1, and so on up to time 1.
 # `nica reproduce drift` does all of it, starting from a flow fitted to the true map.
 model:

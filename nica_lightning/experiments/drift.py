@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 
 from nica_lightning.atomic import replacing
-from nica_lightning.data.geometric import Geometric, Name
+from nica_lightning.data.geometric import Geometric
+from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import Row, markdown, run_units
 from nica_lightning.figures.oct import drift_figure
 from nica_lightning.metrics.geometric import ForwardKL, L1Error, OCTContrast
@@ -16,16 +17,15 @@ from nica_lightning.models.oct import OCTFlow
 from nica_lightning.objectives.oct import jacobian
 from nica_lightning.training.fit import fit
 
-MODEL: dict[str, Any] = {"network": "autoregressive", "prior": "gaussian", "standardize": False}
+CONFIG = "paper/drift.yaml"
 FAMILIES = ("drift_polar", "drift_rotation")
-OCT_WEIGHT, LR = 2.0, 0.005
 SCORES = {"l1": "$L_1$ error", "kl": "forward KL", "c_oct": r"$C_\mathrm{OCT}$"}
-_ROWS, _SCORED_ROWS, _ANCHOR_ROWS = 25_600, 4000, 1000
+_SCORED_ROWS, _ANCHOR_ROWS = 4000, 1000
 
 
 def run(output: Path, quick: bool = False) -> None:
     """Write `results.csv`, `table.md` and a figure for each family. `quick` is one short run."""
-    runs, times, steps = (1, 2, 10) if quick else (10, 10, 100)
+    runs, times, steps = (1, 2, 5) if quick else (10, 10, Recipe(CONFIG).model().steps)
     units = [
         {"mixing": mixing, "seed": seed, "times": times, "steps": steps}
         for mixing in FAMILIES
@@ -57,35 +57,35 @@ def run(output: Path, quick: bool = False) -> None:
         figure.savefig(output / f"{mixing}.png", dpi=90)
 
 
-def track(mixing: Name, seed: int, times: int, steps: int) -> tuple[list[Row], np.ndarray]:
+def track(mixing: str, seed: int, times: int, steps: int) -> tuple[list[Row], np.ndarray]:
     """Follow one family from the truth at time 0, with the penalty and without.
 
     Returns the scores over time, and `(3, n, 2)` sources: the true ones, and both models' at the
     end. Both models have the same start and see the same rows, which are new at each time.
     """
     torch.manual_seed(seed)
+    recipe = Recipe(CONFIG)
     moments = [
-        Geometric(mixing, 2, _ROWS, i / times, seed=seed * (times + 1) + i, holdout=False)
+        recipe.data(mixing=mixing, time=i / times, seed=seed * (times + 1) + i)
         for i in range(times + 1)
     ]
     s = torch.randn(_SCORED_ROWS, 2, dtype=torch.float64)
-    first = anchored(moments[0], 3 * steps)
+    first = anchored(recipe.model(), moments[0], 3 * steps)
     rows, sources = [], [s]
-    for weight in (OCT_WEIGHT, 0.0):
+    for weight in (first.oct_weight, 0.0):
         model = first
         for i, data in enumerate(moments):
             if i:
-                model, earlier = OCTFlow(weight, steps=steps, lr=LR, **MODEL), model
-                fit(model, data, init_from=earlier)
+                model, earlier = recipe.model(oct_weight=weight, steps=steps), model
+                fit(model, data, init_from=earlier, **recipe.trainer)
             rows.append({"model": f"λ = {weight:g}", "time": i / times, **_scores(model, data, s)})
         sources.append(model.to_sources(moments[-1].mix(s)).detach())
     return rows, torch.stack(sources).numpy()
 
 
-def anchored(data: Geometric, iterations: int) -> OCTFlow:
-    """A flow fitted to the true map by least squares: the one model that is shown the truth."""
+def anchored(model: OCTFlow, data: Geometric, iterations: int) -> OCTFlow:
+    """`model`, fitted to the true map by least squares: the one model that is shown the truth."""
     data.setup()
-    model = OCTFlow(**MODEL)
     model.prepare(data)
     model.built = True
     s = torch.randn(_ANCHOR_ROWS, 2, dtype=torch.float64)

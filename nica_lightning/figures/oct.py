@@ -34,7 +34,7 @@ def drift_figure(
     return figure
 
 
-def recovery_figure(results: pd.DataFrame) -> Figure:
+def amari_figure(results: pd.DataFrame) -> Figure:
     """Each data set's Amari distance, from the columns `mixing`, `d`, `method` and `amari`."""
     results = results.dropna(subset="amari")
     cells = results["mixing"] + "\nd = " + results["d"].astype(str)

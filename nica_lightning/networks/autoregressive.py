@@ -8,14 +8,19 @@ from zuko.transforms import AdditiveTransform
 
 from nica_lightning.errors import require
 from nica_lightning.networks.base import FlowNetwork
+from nica_lightning.networks.dense import Dense
 from nica_lightning.networks.residual import general_theory
 from nica_lightning.priors import Prior
 from nica_lightning.registry import Spec
 from nica_lightning.theory import Theory
 
 
-class _ZukoNetwork(FlowNetwork):
-    """zuko's layers, which start as the identity, then a scale and a shift for each source."""
+class ZukoNetwork(FlowNetwork):
+    """zuko's layers, which start as the identity, then a scale and a shift for each source.
+
+    Triangular layers are slow to learn a rotation, so a fixed affine map, `start`, comes first.
+    It is the identity unless a solver sets it.
+    """
 
     def __init__(self, channels: int, depth: int, activation: Spec) -> None:
         super().__init__(channels, depth, activation)
@@ -23,6 +28,7 @@ class _ZukoNetwork(FlowNetwork):
             channels > 1 and depth > 0,
             "This network needs at least two sources and one layer. Use --model.network linear.",
         )
+        self.start = Dense(channels).requires_grad_(False)
         self.layers = self._layers()
         for layer in self.layers.transforms:
             for parameter in layer.hyper[-1].parameters():
@@ -34,14 +40,15 @@ class _ZukoNetwork(FlowNetwork):
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        x, constant = self.start(x)
         u, logdet = self.layers().call_and_ladj(x)
-        return u * self.log_scale.exp() + self.shift, logdet + self.log_scale.sum()
+        return u * self.log_scale.exp() + self.shift, logdet + (constant + self.log_scale.sum())
 
     def inverse(self, u: Tensor) -> Tensor:
-        return self.layers().inv((u - self.shift) / self.log_scale.exp())
+        return self.start.inverse(self.layers().inv((u - self.shift) / self.log_scale.exp()))
 
 
-class AutoregressiveNetwork(_ZukoNetwork):
+class AutoregressiveNetwork(ZukoNetwork):
     """Masked affine autoregressive layers with 15 hidden features, as in Buchholz et al. (2022).
 
     The order of the channels is reversed between layers: a random order may repeat in few
@@ -61,7 +68,7 @@ class AutoregressiveNetwork(_ZukoNetwork):
         return general_theory(prior)
 
 
-class VolumePreservingNetwork(_ZukoNetwork):
+class VolumePreservingNetwork(ZukoNetwork):
     """NICE (Dinh et al., 2014): additive coupling layers, so the determinant is constant."""
 
     default_depth = 4

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from nica_lightning.activations.learned import LearnedMap
+from nica_lightning.networks.autoregressive import ZukoNetwork
 from nica_lightning.networks.base import FlowNetwork
 from nica_lightning.networks.conformal import ConformalNetwork, MoebiusHead
 from nica_lightning.networks.dense import DenseNetwork
@@ -32,17 +33,25 @@ _SEARCH_ROWS, _POLISH_ROWS, _RANDOM_STARTS = 1500, 10_000, 4
 _LARGEST_EXPONENT, _TAIL = 12.0, 20.0
 
 
-def can_start(network: FlowNetwork) -> bool:
-    """Whether the network can be set to a given matrix, with or without a Möbius map."""
+def kinds_of_start(network: FlowNetwork) -> list[bool]:
+    """The values of `bends` to `start` from; none if the network cannot be set to a matrix.
+
+    A Möbius map bends all directions at once. Where the mixing bends only some, the best one
+    turns the sources far off, and a general network does better to start from a matrix alone.
+    """
     if isinstance(network, DenseNetwork):
-        return all(isinstance(layer, LearnedMap) for layer in network.maps)
-    return isinstance(network, ConformalNetwork | ResidualNetwork)
+        return [False] if all(isinstance(layer, LearnedMap) for layer in network.maps) else []
+    if isinstance(network, ResidualNetwork):
+        return [True, False]
+    return [isinstance(network, ConformalNetwork)]
 
 
-def start(density: Density, x: Tensor, weight: float, rng: np.random.Generator) -> None:
+def start(
+    density: Density, x: Tensor, weight: float, bends: bool, rng: np.random.Generator
+) -> None:
     """Set a new density's network and prior from the network's inputs `x`, `(n, d)`."""
     network = density.network
-    conformal, bends = isinstance(network, ConformalNetwork), not isinstance(network, DenseNetwork)
+    conformal = isinstance(network, ConformalNetwork)
     weight = math.inf if conformal else weight
     x = x[rng.permutation(len(x))[:_POLISH_ROWS]].double()
     few = x[: max(_SEARCH_ROWS, 40 * x.shape[1])]
@@ -64,6 +73,8 @@ def start(density: Density, x: Tensor, weight: float, rng: np.random.Generator) 
         matrix, bias = scale[:, None] * head.matrix, scale * head.bias + shift
         if isinstance(network, ConformalNetwork | ResidualNetwork):
             network.head.start_at(head.bend, matrix, bias)
+        elif isinstance(network, ZukoNetwork):
+            network.start.weight.copy_(torch.cat([matrix, bias[:, None]], dim=1))
         elif isinstance(network, DenseNetwork):
             first, *others = (layer.get_parameter("weight") for layer in network.dense)
             first.copy_(torch.cat([matrix, bias[:, None]], dim=1))

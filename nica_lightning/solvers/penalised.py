@@ -13,7 +13,7 @@ from nica_lightning.networks.density import Density
 from nica_lightning.networks.residual import rows_at_once
 from nica_lightning.objectives.oct import oct_contrast, with_jacobian
 from nica_lightning.solvers.base import Solver
-from nica_lightning.solvers.moebius import can_start, start
+from nica_lightning.solvers.moebius import kinds_of_start, start
 from nica_lightning.solvers.ranks import Ranks
 
 _ROUND_STEPS, _SCORED_ROWS, _SPIKE_NATS = 100, 4096, 100.0
@@ -63,7 +63,7 @@ def penalised_loss(density: Density, x: Tensor, weight: float) -> Tensor:
 
 
 class PenalisedSolver(Solver):
-    """One round searches for a start; each further round is a hundred steps of Adam.
+    """Each round is a hundred steps of Adam. The first is run from each start, and one goes on.
 
     The number of steps does not depend on the number of rows. The result is the round with the
     lowest penalised loss on the validation rows, or on training rows if there are none.
@@ -82,7 +82,7 @@ class PenalisedSolver(Solver):
         scored = rows["val"] if len(rows["val"]) else rows["train"]
         self.scored = network_inputs(density, scored[:: -(-len(scored) // _SCORED_ROWS)])
         self.progress = {
-            "started": continued or not can_start(density.network),
+            "started": continued or not kinds_of_start(density.network),
             "step": 0,
             "seed": ranks.decide(torch.initial_seed),
             "best_loss": math.inf,
@@ -103,15 +103,11 @@ class PenalisedSolver(Solver):
 
     def advance(self) -> None:
         progress = self.progress
-        rng = np.random.default_rng([progress["seed"], progress["step"], progress["started"]])
         if progress["started"]:
-            self._descend(rng)
+            self._descend()
+            self._keep_if_best()
         else:
-            self.density.load_state_dict(self.ranks.decide(lambda: self._start(rng)))
-            progress["started"] = True
-        loss = self.ranks.decide(self._score)
-        if loss < progress["best_loss"]:
-            progress.update(best_loss=loss, best_step=progress["step"], best=self._weights())
+            self._race()
         if self.finished:
             require(
                 "best" in progress,
@@ -119,14 +115,33 @@ class PenalisedSolver(Solver):
             )
             self.density.load_state_dict(progress["best"])
 
-    def _start(self, rng: np.random.Generator) -> dict[str, Tensor]:
-        start(
-            self.density,
-            network_inputs(self.density, self.rows["train"]),
-            self.schedule.weight,
-            rng,
-        )
-        return self._weights()
+    def _race(self) -> None:
+        ends = []
+        for weights in self.ranks.decide(self._starts):
+            self.density.load_state_dict(weights)
+            self.progress["step"] = 0
+            self._keep_if_best()
+            self._descend()
+            ends.append((self._keep_if_best(), self._weights(), self.progress.pop("adam")))
+        _, weights, adam = min(ends, key=lambda end: end[0])
+        self.density.load_state_dict(weights)
+        self.progress.update(started=True, adam=adam)
+
+    def _starts(self) -> list[dict[str, Tensor]]:
+        x, new, starts = network_inputs(self.density, self.rows["train"]), self._weights(), []
+        rng = np.random.default_rng([self.progress["seed"], 0])
+        for bends in kinds_of_start(self.density.network):
+            self.density.load_state_dict(new)
+            start(self.density, x, self.schedule.weight, bends, rng)
+            starts.append(self._weights())
+        return starts
+
+    def _keep_if_best(self) -> float:
+        """Score the present weights, and return their loss."""
+        loss, progress = self.ranks.decide(self._score), self.progress
+        if loss < progress["best_loss"]:
+            progress.update(best_loss=loss, best_step=progress["step"], best=self._weights())
+        return loss
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.cpu().clone() for name, value in self.density.state_dict().items()}
@@ -139,7 +154,8 @@ class PenalisedSolver(Solver):
         # Or one spike among the rows would choose the round.
         return float(loss.clamp_max(loss.median() + _SPIKE_NATS).mean())
 
-    def _descend(self, rng: np.random.Generator) -> None:
+    def _descend(self) -> None:
+        rng = np.random.default_rng([self.progress["seed"], 1, self.progress["step"]])
         schedule, train = self.schedule, self.rows["train"]
         learned = [p for p in self.density.parameters() if p.requires_grad]
         adam = torch.optim.Adam(learned, betas=(0.9, 0.99), fused=True)
