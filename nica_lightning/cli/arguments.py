@@ -1,5 +1,6 @@
 """Rewrites a command line from short names and packaged configs into what LightningCLI reads."""
 
+import copy
 import json
 import re
 from typing import Any
@@ -15,6 +16,8 @@ _SECTIONS = {"model": "models", "data": "datamodules"}
 _PART = re.compile(
     r"--(model|data)\.(?:init_args\.)?(prior|activation)(?:\.(?:init_args\.)?(\w+))?"
 )
+_PARTS = ("prior", "activation")
+PART_KEYS = [f"{section}.init_args.{part}" for section in _SECTIONS for part in _PARTS]
 _SWITCHES = ("-h", "--help", "--print_config", "--model.help", "--data.help")
 
 Option = tuple[str, str | None]
@@ -54,8 +57,9 @@ def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]
         config = dict(config)
         for section in _SECTIONS.keys() & config.keys():
             config[section] = given = _with_class_path(section, config[section])
-            for key, value in (given.get("init_args") or given).items():
-                parts[section, key] = value
+            settings = given.get("init_args") or given
+            for key in (key for key in _PARTS if key in settings):
+                parts[section, key] = settings[key] = _folded(settings[key])
         args.append(f"--config={json.dumps(config)}")
     for flag, value in sorted(options, key=lambda option: option[0][2:] not in _SECTIONS):
         section = flag[2:].removesuffix(".help").removesuffix(".class_path")
@@ -80,7 +84,7 @@ def _value(text: str) -> Any:
 
 def _with_class_path(section: str, given: Any) -> dict[str, Any]:
     """A model's or datamodule's settings, with an import path for its short name."""
-    settings = dict(given) if isinstance(given, dict) else {"class_path": given}
+    settings = copy.deepcopy(given) if isinstance(given, dict) else {"class_path": given}
     if "class_path" in settings and "." not in str(settings["class_path"]):
         cls = registry.resolve(_SECTIONS[section], str(settings["class_path"]))
         settings["class_path"] = f"{cls.__module__}.{cls.__qualname__}"
@@ -90,10 +94,23 @@ def _with_class_path(section: str, given: Any) -> dict[str, Any]:
 def _updated(spec: Any, flag: str, argument: str | None, value: Any) -> Any:
     """A prior or activation after a flag has named it or set one of its arguments."""
     if argument in (None, "class_path"):
-        return value
+        return _folded(value)
     require(
         spec not in (None, "auto"),
         f"{flag} needs a name before it: add {flag.partition('.' + str(argument))[0]} NAME.",
     )
-    name, arguments = registry.split(spec)
-    return {"class_path": name, "init_args": arguments | {argument: value}}
+    name, arguments = registry.split(unfolded(spec))
+    return {name: arguments | {argument: value}}
+
+
+def _folded(spec: Any) -> Any:
+    """A spec as `{name: arguments}`: the parser would try to import a `class_path` in it."""
+    return dict([registry.split(spec)]) if isinstance(spec, dict) and "class_path" in spec else spec
+
+
+def unfolded(spec: Any) -> Any:
+    """The inverse of `_folded`."""
+    if isinstance(spec, dict) and len(spec) == 1:
+        ((name, arguments),) = spec.items()
+        return {"class_path": name, "init_args": arguments}
+    return spec

@@ -2,71 +2,21 @@
 
 import os
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import yaml
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from nica_lightning import registry
 from nica_lightning.cli.arguments import Option, options_in, read_config, rewritten
+from nica_lightning.cli.parser import CLI, parse
 from nica_lightning.cli.results import print_figures, print_result
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import write_table
 from nica_lightning.errors import NicaError, require, warn
-from nica_lightning.models.base import Model
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.training.evaluate import evaluate, predict
 from nica_lightning.training.fit import fit
-from nica_lightning.training.trainer import DEFAULTS, hushed
-
-_OPTIONS = {
-    "run_dir": "The run folder; by default a new one under runs/.",
-    "init_from": "A run to start from. Its sources keep their order and sign.",
-    "ckpt_path": "The checkpoint, or run folder, to resume or to score.",
-    "wandb_project": "Log to this Weights & Biases project; null switches it off.",
-}
-
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
-        cause = " ".join(dict.fromkeys(lines[:4])).rstrip(".")
-        raise NicaError(
-            f"{cause}.\nSee `{self.prog} --help`, `--model.help NAME` or `--data.help NAME`."
-        )
-
-
-class _CLI(LightningCLI):
-    """Parses and instantiates, but leaves making the Trainer to `training`."""
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        for name, purpose in _OPTIONS.items():
-            parser.add_argument(f"--{name}", type=str | None, default=None, help=purpose)
-        purpose = "Upload the finished model to Weights & Biases as an artifact."
-        parser.add_argument("--wandb_checkpoint", type=bool, default=False, help=purpose)
-        if parser.prog.endswith("predict"):
-            parser.add_argument("--output", type=str | None, help="The table of sources to write.")
-
-    def before_instantiate_classes(self) -> None:
-        # So that the run finds its data from any working directory.
-        for key in ("data.init_args.path", "data.init_args.root", "init_from"):
-            if isinstance(self.config.get(key), str):
-                self.config[key] = str(Path(self.config[key]).expanduser().absolute())
-
-    def instantiate_trainer(self, **kwargs: Any) -> Any:
-        return None
-
-    def trainer_options(self) -> dict[str, Any]:
-        return dict(vars(self.config_init["trainer"]))
-
-    def recorded(self) -> dict[str, Any]:
-        """The settings for `config.yaml`, other than the model's and the data's."""
-        changed = yaml.safe_load(self.parser.dump(self.config, skip_default=True, skip_none=False))
-        for key in ("model", "data", "run_dir", "ckpt_path"):
-            changed.pop(key, None)
-        return {"seed_everything": self.config["seed_everything"], **changed}
 
 
 def run(command: str, args: list[str]) -> None:
@@ -100,22 +50,7 @@ def run(command: str, args: list[str]) -> None:
         "Add --config NAME.yaml: synthetic.yaml to try it out, table.yaml for your own table, or "
         "a run's config.yaml to repeat or resume it. `nica list` shows the others.",
     )
-    with hushed():
-        cli = _CLI(
-            Model,
-            DataModule,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            save_config_callback=None,
-            trainer_defaults=DEFAULTS,
-            seed_everything_default=0,
-            parser_class=_Parser,
-            parser_kwargs={"prog": f"nica {command}"},
-            args=rewritten(configs, flags),
-            run=False,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
+    cli = parse(command, rewritten(configs, flags))
     try:
         _require_all_processes(cli.trainer_options())
         if contents is None:
@@ -141,14 +76,14 @@ def _require_all_processes(options: dict[str, Any]) -> None:
     )
 
 
-def _stored_data(spec: dict[str, Any], cli: _CLI, flags: list[Option]) -> DataModule:
+def _stored_data(spec: dict[str, Any], cli: CLI, flags: list[Option]) -> DataModule:
     """A checkpoint's datamodule, with the arguments that flags have set."""
     named = {flag.rpartition(".")[2].rstrip("+") for flag, _ in flags if flag.startswith("--data.")}
     changed = {key: value for key, value in cli.datamodule.arguments.items() if key in named}
     return registry.build("datamodules", spec | {"init_args": spec["init_args"] | changed})
 
 
-def _predict(cli: _CLI, contents: dict[str, Any], data: DataModule) -> None:
+def _predict(cli: CLI, contents: dict[str, Any], data: DataModule) -> None:
     output, source = cli.config["output"], getattr(data, "path", None)
     require(
         not (output and source and Path(output).resolve() == Path(source).resolve()),
@@ -165,7 +100,7 @@ def _predict(cli: _CLI, contents: dict[str, Any], data: DataModule) -> None:
         print(f"Wrote {len(sources):,} rows to {output}")
 
 
-def _fit(cli: _CLI) -> None:
+def _fit(cli: CLI) -> None:
     config, options = cli.config, cli.trainer_options()
     if config["ckpt_path"] and config["run_dir"]:
         own = folder.folder_of(checkpoint.locate(config["ckpt_path"]))

@@ -1,0 +1,49 @@
+"""One plug-in of each kind. `pyproject.toml` gives them their short names."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nica_lightning import Activation, DataModule, Prior
+
+
+class Lomax(Prior):
+    """A kink at zero, and tails that fall as `|s|` to the power `-(1 + tail)`."""
+
+    kinks = (0.0,)
+
+    def __init__(self, tail: float = 5.0) -> None:
+        super().__init__()
+        self.tail = tail
+
+    def log_prob(self, s: Tensor) -> Tensor:
+        return -(1 + self.tail) * (s.abs() / self.tail).log1p() - math.log(2)
+
+    def sample(self, shape: Sequence[int]) -> Tensor:
+        size = self.tail * ((1 - torch.rand(shape)) ** (-1 / self.tail) - 1)
+        return size * torch.randn(shape).sign()
+
+
+class Asinh(Activation):
+    """The inverse hyperbolic sine."""
+
+    analytic = invertible = onto = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.asinh()
+
+
+class Microphones(DataModule):
+    """Three voices, as three microphones that saturate hear them."""
+
+    def __init__(self, n_samples: int = 3000) -> None:
+        super().__init__()
+        self.n_samples = n_samples
+
+    def read(self) -> np.ndarray:
+        voices = np.random.default_rng(0).laplace(size=(self.n_samples, 3))
+        room = np.array([[1.0, 0.6, 0.3], [0.5, 1.0, 0.4], [0.2, 0.7, 1.0]])
+        return np.arcsinh(voices @ room.T)

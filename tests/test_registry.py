@@ -1,0 +1,111 @@
+"""Plug-ins, found through real package metadata."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from nica_lightning import Prior, load, registry
+from nica_lightning.cli import main
+from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.metrics.mcc import mcc
+from nica_lightning.models.flow import Flow
+from nica_lightning.training.fit import fit
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder in which packages count as installed, for this test alone."""
+    folder = tmp_path / "site"
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    registry._points.cache_clear()
+    yield folder
+    registry._points.cache_clear()
+
+
+def declare_prior(site, package, name, source):
+    info = site / f"{package}-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[nica.priors]\n{name} = {package}:Mine\n")
+    (site / f"{package}.py").write_text(source)
+
+
+@pytest.mark.parametrize("kind", registry.KINDS)
+def test_every_built_in_loads_and_knows_its_name(kind):
+    names = registry.names(kind)
+    assert [registry.name_of(kind, registry.resolve(kind, name)) for name in names] == names
+
+
+def test_unknown_name_lists_the_choices():
+    with pytest.raises(NicaError, match=r"Unknown prior 'laplce'.*gamma.*laplace"):
+        registry.build("priors", "laplce")
+
+
+def test_unknown_argument_lists_the_arguments():
+    with pytest.raises(NicaError, match="Its arguments are: loc, scale"):
+        registry.build("priors", {"class_path": "laplace", "init_args": {"width": 2}})
+
+
+@pytest.mark.parametrize(
+    ("package", "source"), [("raising", "raise ImportError('no')"), ("odd", "class Mine: ...")]
+)
+def test_broken_plug_in_is_named_and_breaks_nothing_else(site, package, source):
+    declare_prior(site, package, "broken", source)
+    assert registry.build("priors", "laplace").scale == 1
+    assert package not in sys.modules
+    with pytest.warns(NicaWarning, match=f"'broken' from {package}"):
+        loaded = registry.load_all("priors")
+    assert set(registry.names("priors")) - set(loaded) == {"broken"}
+
+
+def test_name_clash_is_an_error(site):
+    declare_prior(site, "rival", "laplace", "")
+    with pytest.raises(NicaError, match="claimed by nica-lightning and rival"):
+        registry.build("priors", "laplace")
+
+
+def test_a_prior_needs_only_log_prob():
+    class Bare(Prior):
+        def log_prob(self, s):
+            return -s.abs() - np.log(2)
+
+    model = Flow(prior=Bare(), max_depth=1)
+    summary = fit(model, Synthetic("A", 3, 2000), seed=0).summary
+    assert summary["mcc"] > 0.98
+    assert summary["theory"] == "no guarantee"
+    with pytest.raises(NicaError, match=r"Sampling needs the prior Bare to define sample"):
+        model.sample(1)
+
+
+def test_example_plug_in_installs_and_trains(site, tmp_path):
+    source = shutil.copytree(
+        Path(__file__).parents[1] / "examples/nica_example_plugin", tmp_path / "source"
+    )
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--no-index", "--target", site, source], check=True, capture_output=True)
+    run, adam = tmp_path / "run", tmp_path / "adam"
+    given = "fit --model flow --data microphones --model.prior lomax --model.prior.tail 9".split()
+
+    main([*given, "--model.max_depth", "1", "--run_dir", str(run)])
+    voices = np.random.default_rng(0).laplace(size=(3000, 3))
+    assert mcc(pd.read_csv(run / "sources.csv"), voices) > 0.99
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    assert config["model"]["init_args"]["prior"] == {
+        "class_path": "lomax",
+        "init_args": {"tail": 9},
+    }
+    assert load(run).model.density.prior.tail == 9
+    assert load(run).sample(5).shape == (5, 3)
+
+    main([*given, "--model.activation=asinh", "--trainer.max_epochs=3", "--run_dir", str(adam)])
+    assert pd.read_csv(adam / "metrics.csv")["train_loss"].diff().max() < 0
+    assert json.loads((adam / "summary.json").read_text())["theory"] == "identifiable"
