@@ -112,6 +112,21 @@ def test_heavy_tails_do_not_pass_for_nonlinearity():
     assert not summary["nonlinearity_helped"]
 
 
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_rounding_does_not_pass_for_nonlinearity():
+    s = np.random.default_rng(0).laplace(size=(2000, 3))
+    _, summary = fitted(table((s @ [[1, 0.5, 0], [0, 1, -0.5], [0.5, 0, 1]]).round(), s))
+    assert (summary["depth"], summary["nonlinearity_helped"]) == (0, False)
+    assert summary["mcc"] > 0.96
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_a_mixture_of_binary_signals_is_unmixed():
+    rng = np.random.default_rng(1)
+    s = rng.integers(0, 2, (1000, 3)).astype(float)
+    assert fitted(table(mix(s, "L", rng), s))[1]["mcc"] > 0.99
+
+
 def test_max_depth_caps_the_search():
     assert fitted(Synthetic("AA", 3, 2000), max_depth=1)[1]["depth"] == 1
 

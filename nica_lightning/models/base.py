@@ -14,8 +14,6 @@ from nica_lightning.observations import Data
 from nica_lightning.registry import Part
 from nica_lightning.theory import Theory
 
-_ORDERING_ROWS = 512
-
 
 class Model(Part, LightningModule):
     """A generative model with independent sources.
@@ -154,7 +152,9 @@ class Model(Part, LightningModule):
 
     def _arrangement(self, data: Data, z: Tensor, median: Tensor) -> tuple[Tensor, Tensor]:
         images = data.observations.are_images
-        z = z[:: -(-len(z) // (32 if images else _ORDERING_ROWS))]
+        # Each source costs a decoding of these rows, so wide tables and images get fewer.
+        most = 32 if images else 512 if z.shape[1] <= 50 else 128
+        z = z[:: -(-len(z) // most)]
         whole = self.decode(z).flatten(1)
         # Columns may differ in unit, pixels do not.
         unit = 1.0 if images else whole.std(0).nan_to_num().clamp_min(1e-300)

@@ -13,6 +13,7 @@ from nica_lightning.solvers.lbfgs import minimise
 from nica_lightning.solvers.likelihood import Likelihood
 from nica_lightning.solvers.ranks import Ranks
 from nica_lightning.solvers.search import Fit, Search, Trial, depth_of, gain
+from nica_lightning.solvers.ties import without_ties
 
 _FEWEST_ROWS = 100
 """With fewer training rows, held-out likelihood is too noisy to choose a model by."""
@@ -36,6 +37,10 @@ class FisherSolver(Solver):
         prior: Spec,
         max_depth: int,
     ) -> None:
+        if len(_thinned(rows["train"], 10 * _FEWEST_ROWS).unique(dim=0)) < _FEWEST_ROWS:
+            max_depth = 0  # A few points, however often repeated, cannot show a curve.
+        else:
+            rows = without_ties(rows)
         super().__init__(density, rows, ranks, continued)
         self.prior, self.max_depth = prior, max_depth
         train, val = rows["train"], rows["val"]

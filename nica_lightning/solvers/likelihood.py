@@ -17,6 +17,9 @@ _CHUNK_VALUES = {"cpu": 130_000, "cuda": 4_000_000}
 _FULL_CURVATURE = 2500
 """Up to this many parameters the Fisher matrix is whole; beyond, one block for each channel."""
 
+_WIDEST = 64
+"""A block with more parameters keeps its diagonal alone, so that cost stays quadratic in width."""
+
 _STRIP, _DAMPING = 256, 1e-2
 _RIDGE = 0.3
 """The precision of the Gaussian prior that holds each map's parameters near their start."""
@@ -86,6 +89,8 @@ class Likelihood:
             scores = self._pass(theta, x, each_row=True)[1]
             if whole:
                 scores = [torch.cat([score.flatten(0, 1) for score in scores])[None]]
+            else:
+                scores = [s.flatten(0, 1)[:, None] if s.shape[1] > _WIDEST else s for s in scores]
             blocks = blocks or [s.new_zeros(*s.shape[:2], s.shape[1]) for s in scores]
             for block, score in zip(blocks, scores, strict=True):
                 _add_lower_products(block, score)

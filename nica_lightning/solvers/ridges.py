@@ -14,8 +14,10 @@ def bent_directions(z: Tensor, score: Tensor) -> Tensor:
     """
     stride, k = len(z) // _ROWS + 1, z.shape[1]
     z, score = z[::stride], score[::stride]
-    information = score.T @ score / len(z) + 1e-4 * torch.eye(k).to(z)
-    decorrelate = torch.linalg.cholesky(information.double()).inverse().to(z)
+    score = score.nan_to_num(0.0, 0.0, 0.0)
+    information = score.double().T @ score.double() / len(z)
+    information.diagonal().mul_(1 + 1e-6).add_(1e-4)
+    decorrelate = torch.linalg.cholesky(information).inverse().to(z)
     v = _unit(torch.randn(_STARTS_PER_SOURCE * k, k).to(z))
     for _ in range(_STEPS):
         with torch.enable_grad():
