@@ -11,8 +11,9 @@ from lightning import Callback, Trainer
 
 from nica_lightning import registry
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import require
+from nica_lightning.errors import require, warn
 from nica_lightning.models.base import Model
+from nica_lightning.models.flow import Flow
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.training.images import ImageFigures
 from nica_lightning.training.outputs import summarise, write_outputs
@@ -138,21 +139,27 @@ def _call(trainer: Trainer, hook: str, model: Model, data: DataModule) -> None:
 def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
     contents = checkpoint.read(path)
     require(
-        "optimizer_states" in contents,
+        {"optimizer_states", "lr_schedulers", "loops", "callbacks"} <= contents.keys(),
         f"{path} holds a model without the state of its training. "
         "Resume from last.ckpt, or start a new run from it with --init_from.",
     )
-    checkpoint.restore(model, contents)
+    registry.resolve("models", contents["nica"]["model"]["class_path"])
     # The optimiser's saved state would silently overrule a new learning rate, for one.
-    then, now = contents["nica"]["model"]["init_args"], registry.plain(model.arguments)
-    for name in sorted(then.keys() & now.keys()):
+    then, now = _flags(contents["nica"]["model"]), _flags(registry.spec_of(model))
+    for flag in (flag for flag in now if flag in then):
         require(
-            then[name] == now[name],
-            f"The run was started with --model.{name} {then[name]}, not {now[name]}. Resume with "
+            then[flag] == now[flag],
+            f"The run was started with {flag} {then[flag]}, not {now[flag]}. Resume with "
             "its config.yaml, or start a new run from it with --init_from.",
         )
+    checkpoint.restore(model, contents)
     data.fitted_columns = contents["nica"]["columns"]
     return contents
+
+
+def _flags(spec: dict[str, Any]) -> dict[str, Any]:
+    arguments = {f"--model.{name}": value for name, value in spec["init_args"].items()}
+    return {"--model": spec["class_path"], **arguments}
 
 
 def _start_from(model: Model, data: DataModule, source: Model | str | Path, resumed: bool) -> Model:
@@ -168,6 +175,12 @@ def _start_from(model: Model, data: DataModule, source: Model | str | Path, resu
             checkpoint.restore(model, contents)
             data.fitted_columns = contents["nica"]["columns"]
     model.continued = True
+    if isinstance(model, Flow) and not resumed:
+        kept = model.density.layout | {"n_components": model.density.sources}
+        for name in ("prior", "depth", "n_components"):
+            asked = registry.plain(model.arguments.get(name))
+            if asked not in (None, "auto", registry.plain(kept[name])):
+                warn(f"A continued flow keeps its {name}, {kept[name]}, so {asked} is not used.")
     return earlier
 
 

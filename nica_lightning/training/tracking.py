@@ -14,6 +14,7 @@ from nica_lightning.data.base import DataModule
 from nica_lightning.errors import NicaError, warn
 from nica_lightning.models.base import Model
 from nica_lightning.runs import folder
+from nica_lightning.training.outputs import source_figures
 from nica_lightning.training.recorder import Recorder
 
 _SECONDS_TO_CONNECT = 30
@@ -73,13 +74,10 @@ class Tracker(Checkpoint):
 
     def conclude(self, model: Model, data: DataModule, summary: dict[str, Any]) -> None:
         """Send what the finished run has written, and its summary."""
-        from nica_lightning.training.outputs import source_figures
-
         assert self.run is not None
         self._send_history()
         drawn = {f"figures/{k}": wandb.Image(f) for k, f in source_figures(model, data).items()}
-        last = {"epoch": row["epoch"] for row in self.recorder.history[-1:]}
-        self.run.log(last | self._new_files() | drawn, step=2 * len(self.recorder.history))
+        self.run.log(self._new_files() | drawn, step=2 * self._rows, commit=True)
         self.run.summary.update(summary)
         if self.with_checkpoint:
             self.run.log_artifact(self._folder / folder.BEST, f"model-{self.id}", "model")

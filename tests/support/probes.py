@@ -1,0 +1,115 @@
+"""Callbacks and data with which tests see inside a fit, and disturb it."""
+
+import os
+import resource
+import signal
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning import Callback
+from lightning.pytorch.strategies import DDPStrategy
+from torch.distributed.distributed_c10d import _set_pg_timeout
+
+from nica_lightning import DataModule
+from nica_lightning.data.table import Table
+from nica_lightning.training.recorder import Recorder
+
+
+class Witness(Callback):
+    """Saves each rank's process id, rows, first posterior noise and last weights."""
+
+    def __init__(self, folder: str):
+        self.folder, self.seen = Path(folder), {"rows": [], "noise": []}
+
+    def on_train_start(self, trainer, model):
+        (self.folder / f"pid{trainer.global_rank}").write_text(str(os.getpid()))
+        if hasattr(model, "losses"):
+            losses = model.losses
+            model.losses = lambda x, noise: self.seen["noise"].append(noise) or losses(x, noise)
+
+    def on_train_batch_start(self, trainer, model, batch, batch_idx):
+        self.seen["rows"].append(batch["index"].tolist())
+
+    def on_train_end(self, trainer, model):
+        (recorder,) = (each for each in trainer.callbacks if isinstance(each, Recorder))
+        self.seen |= {"weights": model.state_dict(), "folder": str(recorder.folder)}
+        torch.save(self.seen, self.folder / f"rank{trainer.global_rank}.pt")
+
+
+class Interrupt(Callback):
+    """Sends one rank a signal at the start or the end of a step, or once a flow has `depth`."""
+
+    def __init__(
+        self, name: str, step: int = -1, depth: int = -1, rank: int = 0, at_end: bool = False
+    ):
+        self.number, self.rank = signal.Signals[name], rank
+        self.step, self.depth, self.at_end = step, depth, at_end
+
+    def on_train_batch_start(self, trainer, model, *_):
+        self.due = trainer.global_rank == self.rank and trainer.global_step == self.step
+        if self.due and not self.at_end:
+            signal.raise_signal(self.number)
+
+    def on_train_batch_end(self, trainer, model, *_):
+        deep = self.depth >= 0 and model.density.depth >= self.depth and not trainer.ckpt_path
+        if (self.due and self.at_end) or deep:
+            signal.raise_signal(self.number)
+
+
+class FillDisk(Callback):
+    """From `epoch` on, the system refuses to write any file past a few kilobytes."""
+
+    def __init__(self, epoch: int):
+        self.epoch = epoch
+
+    def on_train_epoch_start(self, trainer, model):
+        if trainer.current_epoch == self.epoch and not trainer.ckpt_path:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+
+
+TIMEOUT = 4
+
+
+class Impatient(DDPStrategy):
+    """Once the ranks have met, a collective times out after a few seconds."""
+
+    def setup_environment(self):
+        super().setup_environment()
+        self.barrier()
+        _set_pg_timeout(timedelta(seconds=TIMEOUT))
+
+
+class Download(DataModule):
+    """Takes longer to prepare than `Impatient` waits, and notes who did the work."""
+
+    def __init__(self, folder: str):
+        super().__init__()
+        self.folder = Path(folder)
+
+    def prepare_data(self):
+        rank = self.trainer.global_rank
+        if (self.folder / "rows.npy").exists():
+            (self.folder / f"found by {rank}").touch()
+            return
+        (self.folder / f"fetched by {rank}").touch()
+        time.sleep(TIMEOUT + 2)
+        np.save(self.folder / "rows.npy", np.random.default_rng(0).laplace(size=(200, 2)))
+
+    def read(self):
+        _set_pg_timeout(timedelta(minutes=10))
+        return np.load(self.folder / "rows.npy")
+
+
+class Hooked(Table):
+    """The parser would import a string that is given for `hook`."""
+
+    def __init__(self, hook: type | None = None, batch_size: int = 256):
+        super().__init__(batch_size=batch_size)
+
+
+def seed_by_rank():
+    os.environ.pop("PL_GLOBAL_SEED", None)
+    torch.manual_seed(int(os.environ["LOCAL_RANK"]))

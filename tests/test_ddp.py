@@ -1,0 +1,141 @@
+"""Several real processes, over gloo, give what one gives."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from probes import seed_by_rank
+from processes import PATIENCE, Process, on_ranks, probe, succeeded
+from small_runs import KINDS, TRAINING_MEANS, assert_same_end, command, history, nica, resume
+
+from nica_lightning.metrics.mcc import mcc
+from nica_lightning.runs import checkpoint
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def runs(request, tmp_path_factory):
+    """The same command on one process and on two."""
+    kind, here = request.param, tmp_path_factory.mktemp(request.param)
+    nica(command(kind, here / "one", *probe("Witness", folder=here)))
+    alone = torch.load(here / "rank0.pt")
+    ranks = on_ranks(command(kind, here / "two", *probe("Witness", folder=here)))
+    assert "Run folder" in succeeded(ranks)
+    assert ranks[1].output == ""
+    return kind, here, alone, [torch.load(here / f"rank{rank}.pt") for rank in range(2)]
+
+
+def test_two_processes_follow_one(runs):
+    kind, here, alone, (first, second) = runs
+    torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+
+    one, two = (pd.read_csv(here / name / "sources.csv") for name in ("one", "two"))
+    assert one.shape == two.shape
+    if kind == "fisher":  # Its line searches amplify rounding, but not into another answer.
+        assert (
+            history(here / "one")["depth"].iloc[-1] == history(here / "two")["depth"].iloc[-1] > 0
+        )
+        assert mcc(one, two) > 0.999
+    else:
+        tolerance = 2e-2 if kind == "oct" else 1e-4  # It takes a hundred long steps.
+        np.testing.assert_allclose(two, one, atol=tolerance)
+        losses = [history(here / name)["val_loss"] for name in ("one", "two")]
+        np.testing.assert_allclose(*losses, atol=tolerance)
+
+    for whole, *shares in zip(alone["rows"], first["rows"], second["rows"], strict=False):
+        assert shares == [whole[0::2], whole[1::2]]
+    if kind == "vae":
+        assert not np.isin(first["noise"][0], second["noise"][0]).any()
+
+    # Neither padded with repeated rows, nor cut down to one rank's share.
+    validate = ["validate", "--ckpt_path", here / "two", "--trainer.accelerator", "cpu"]
+    assert "val_mcc" in (figures := nica(validate))
+    assert succeeded(on_ranks(validate)) == figures
+    succeeded(on_ranks(["predict", *validate[1:], "--output", here / "predicted.csv"]))
+    np.testing.assert_allclose(pd.read_csv(here / "predicted.csv"), two, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "step"), [("fisher", 4), ("vae", 6)])
+def test_a_signal_to_any_rank_stops_all_and_they_resume(kind, step, tmp_path):
+    succeeded(on_ranks(command(kind, tmp_path / "whole")))
+    # At the end of a batch, Lightning's own handler leaves the ranks waiting for each other.
+    stop = probe("Interrupt", name="SIGTERM", step=step, rank=1, at_end=True)
+    ranks = on_ranks(command(kind, tmp_path / "run", *stop))
+    assert [rank.status for rank in ranks] == [-signal.SIGTERM] * 2
+    assert checkpoint.read(tmp_path / "run/checkpoints/last.ckpt")["global_step"] == step + 1
+    succeeded(on_ranks(resume(tmp_path / "run")))
+    assert_same_end(tmp_path / "run", tmp_path / "whole", but=TRAINING_MEANS)
+
+
+def test_two_nodes_outlast_one_slow_download_and_share_one_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    args = "fit --model flow --model.max_depth 0 --data probes.Download --trainer.accelerator cpu"
+    more = ["--data.folder", tmp_path, "--trainer.strategy", "{class_path: probes.Impatient}"]
+    succeeded(on_ranks([*args.split(), *more, *probe("Witness", folder=tmp_path)], 2, nodes=2))
+    assert sorted(path.name for path in tmp_path.glob("* by *")) == ["fetched by 0", "found by 2"]
+    (folder,) = Path("runs").iterdir()
+    assert {torch.load(f"rank{rank}.pt")["folder"] for rank in range(4)} == {str(folder)}
+
+
+def test_ranks_share_out_the_rows_without_a_common_seed(tmp_path):
+    more = ["--seed_everything", "false", "--trainer.max_epochs", 1]
+    args = command("adam", tmp_path / "run", *more, *probe("Witness", folder=tmp_path))
+    succeeded(on_ranks(args, before=seed_by_rank))
+    batches = [torch.load(tmp_path / f"rank{rank}.pt")["rows"] for rank in range(2)]
+    rows = [row for share in batches for batch in share for row in batch]
+    assert len(rows) == len(set(rows)) == 451
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--trainer.devices 2 --trainer.strategy ddp_spawn", "need the strategy ddp"),
+        ("--trainer.devices 0", "Check the --trainer options"),
+    ],
+)
+def test_unusable_devices_are_refused(options, cause, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        nica(command("adam", tmp_path / "run", *options.split()))
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_torchrun_without_the_device_count_is_refused(tmp_path):
+    env = {"TORCHELASTIC_RUN_ID": "0", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4"}
+    process = Process(command("adam", tmp_path / "run"), env).wait()
+    assert process.status == 1
+    assert "--trainer.devices 4 --trainer.num_nodes 2" in process.output
+
+
+def test_the_command_starts_its_own_ranks_and_sigterm_ends_them_all(tmp_path):
+    more = ["--trainer.devices", 2, "--trainer.max_epochs", 100_000]
+    args = command("adam", tmp_path / "run", *more, *probe("Witness", folder=tmp_path))
+    process = subprocess.Popen(
+        [Path(sys.executable).with_name("nica"), *map(str, args)],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent / "support")},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not (tmp_path / "run/checkpoints/last.ckpt").exists():
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+    finally:
+        process.terminate()
+    errors = process.communicate(timeout=PATIENCE)[1]
+    assert process.returncode == -signal.SIGTERM
+    assert errors.count("Resume with") == 1
+    assert "Traceback" not in errors
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid1").read_text()), 0)
+
+    epochs = len(history(tmp_path / "run")) + 2
+    nica(resume(tmp_path / "run", "--trainer.devices", 1, "--trainer.max_epochs", epochs))
+    assert history(tmp_path / "run")["epoch"].tolist() == list(range(epochs))

@@ -1,0 +1,216 @@
+"""The real client, offline or against a server of recorded replies, and its run files read back."""
+
+import itertools
+import json
+import shlex
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import wandb
+import yaml
+from PIL import Image
+from processes import PATIENCE, Process, on_ranks, probe, succeeded
+from small_runs import command, history, nica, resume
+
+from nica_lightning.cli import lightning
+from nica_lightning.packaged import FOLDER
+from nica_lightning.training import tracking
+from nica_lightning.training.dashboard import workspace
+
+ON = ["--wandb_project", "tests"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def client_is_closed():
+    yield
+    wandb.teardown()
+
+
+class Logged:
+    """One sitting's run file."""
+
+    def __init__(self, folder):
+        (file,) = folder.glob("*.wandb")
+        inspect = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file]
+        lines = subprocess.check_output(inspect, text=True, timeout=PATIENCE).splitlines()
+        self.files, self.records = folder / "files", [json.loads(line) for line in lines]
+        self.rows = [record["item"] for record in self.of("history")]
+        self.summary = {k: v for r in self.of("summary") for k, v in r["update"].items()}
+        self.run = self.of("run")[0]
+
+    def of(self, kind):
+        return [record[kind] for record in self.records if kind in record]
+
+
+def sittings(run):
+    return [Logged(folder) for folder in sorted(run.glob("wandb/offline-run-*"))]
+
+
+def faces(root):
+    """Bright or dark noise, laid out as CelebA is, with brightness as its attribute."""
+    (root / "img_align_celeba").mkdir(parents=True)
+    rng, lines = np.random.default_rng(0), ["image_id,Bright"]
+    for i in range(1, 81):
+        pixels = rng.integers(100, size=(22, 18, 3), dtype=np.uint8) + 150 * (i % 2)
+        Image.fromarray(pixels).save(root / f"img_align_celeba/{i:06}.jpg")
+        lines.append(f"{i:06}.jpg,{1 if i % 2 else -1}")
+    (root / "list_attr_celeba.csv").write_text("\n".join(lines))
+    return root
+
+
+def test_runs_log_all_that_the_dashboard_shows(tmp_path, capsys):
+    nica(command("oct", tmp_path / "oct", *ON, "--model.steps", 5, "--wandb_checkpoint", "true"))
+    assert f"wandb sync {tmp_path}/oct/wandb/offline-run-*" in capsys.readouterr().err
+    small = "--data.image_size 8 --model.widths [8] --model.n_components 3 --trainer.max_epochs 2"
+    given = ["--data.root", faces(tmp_path / "faces"), "--run_dir", tmp_path / "vae"]
+    nica(["fit", "--config", "celeba.yaml", *small.split(), *given])
+
+    keys = set()
+    for name, project, artifacts in (("oct", "tests", ["model"]), ("vae", "nica-celeba", [])):
+        folder = tmp_path / name
+        (logged,) = sittings(folder)
+        assert logged.run["project"] == project
+        config = yaml.safe_load((folder / "config.yaml").read_text())
+        assert config.items() <= logged.run["config"]["update"].items()
+        for row, written in zip(logged.rows[:-1], history(folder).to_dict("records"), strict=True):
+            assert {key: row[key] for key in written} == pytest.approx(written)
+        assert json.loads((folder / "summary.json").read_text()).items() <= logged.summary.items()
+        assert [a["type"] for a in logged.of("artifact") if a["type"] != "run_table"] == artifacts
+        pictures = [path for key, path in logged.rows[-1].items() if key.endswith(".path")]
+        pictures = [logged.files / path for path in pictures if path.endswith(".png")]
+        assert len(pictures) >= 3
+        for picture in pictures:
+            assert np.asarray(Image.open(picture).convert("L")).mean() > 40, picture
+        keys |= {key.partition(".")[0] for row in [*logged.rows, logged.summary] for key in row}
+    table = json.loads((logged.files / logged.rows[-1]["attributes.path"]).read_text())
+    assert table["data"][0][table["columns"].index("attribute")] == "Bright"
+
+    for section in workspace("tests", "someone").sections:
+        for panel in section.panels:
+            named = [
+                *([panel.x, *panel.y] if hasattr(panel, "y") else []),
+                *getattr(panel, "metrics", []),
+                *getattr(panel, "media_keys", []),
+                *([panel.table_name] if hasattr(panel, "table_name") else []),
+            ]
+            assert named
+            assert set(named) <= keys
+
+
+def test_a_resumed_run_continues_its_wandb_run_and_one_rank_logs(tmp_path):
+    stop = probe("Interrupt", name="SIGTERM", step=6)
+    assert Process(command("adam", tmp_path, *ON, *stop)).wait().status != 0
+    succeeded(on_ranks(resume(tmp_path)))
+    first, second = sittings(tmp_path)
+    assert first.run["run_id"] == second.run["run_id"]
+    assert [sitting.of("exit")[0]["exit_code"] for sitting in (first, second)] == [1, 0]
+    rows = first.rows + second.rows
+    assert [row["epoch"] for row in rows if "val_loss" in row] == [0, 1, 2, 3]
+    # The server drops a row whose step does not rise.
+    assert np.diff([row["_step"] for row in rows]).min() > 0
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Stands in for W&B on this machine. Gives what it was asked, and a client's environment."""
+    asked = []
+
+    class Replies(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            asked.append(request)
+            view = {"id": "1", "name": "nw-abc-v", "updatedAt": "2026-01-01T00:00:00"}
+            reply = {"data": {"viewer": {"id": "1", "entity": "someone", "username": "someone"}}}
+            if "upsertView" in request["query"]:
+                reply = {"data": {"upsertView": {"view": view, "inserted": True}}}
+                if request["variables"]["projectName"] == "absent":
+                    reply = {"errors": [{"message": "project not found"}]}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Replies) as listening:
+        threading.Thread(target=listening.serve_forever, daemon=True).start()
+        env = {
+            "WANDB_BASE_URL": f"http://127.0.0.1:{listening.server_port}",
+            "NETRC": str(tmp_path / "netrc"),
+            "WANDB_API_KEY": "",
+            **dict.fromkeys(["WANDB_MODE", "WANDB_SERVICE", "WANDB_IDENTITY_TOKEN_FILE"]),
+        }
+        yield asked, env
+        listening.shutdown()
+
+
+def test_without_a_login_a_run_is_offline_and_a_dashboard_is_refused(server, tmp_path):
+    asked, env = server
+    run = tmp_path / "my run"
+    output = succeeded([Process(command("adam", run, *ON, "--trainer.max_epochs", 1), env).wait()])
+    (advice,) = (line for line in output.splitlines() if "wandb sync" in line)
+    assert shlex.split(advice)[-1] == f"{run}/wandb/offline-run-*"
+    assert len(list(run.glob("wandb/offline-run-*/*.wandb"))) == 1
+
+    refused = Process(["dashboard", "--project", "tests"], env).wait()
+    assert (refused.status, refused.output.count("\n")) == (1, 1)
+    assert "wandb login" in refused.output
+    assert not asked
+
+
+def test_the_dashboard_is_saved_for_the_user(server):
+    asked, env = server
+    env |= {"WANDB_API_KEY": "0" * 40}
+    output = succeeded([Process(["dashboard", "--project", "tests"], env).wait()])
+    assert "/someone/tests?nw=" in output
+    (saved,) = (request["variables"] for request in asked if "upsertView" in request["query"])
+    assert (saved["entityName"], saved["projectName"]) == ("someone", "tests")
+    assert "val_c_oct" in saved["spec"]
+
+    refused = Process(["dashboard", "--project", "absent", "--entity", "team"], env).wait()
+    assert refused.status == 1
+    assert "project not found" in refused.output
+    assert "Traceback" not in refused.output
+
+
+def test_a_server_that_does_not_answer_does_not_stop_a_run(tmp_path, monkeypatch, capsys):
+    init, modes = wandb.init, []
+
+    def unreachable_at_first(**arguments):
+        modes.append(arguments["mode"])
+        if len(modes) == 1:
+            raise wandb.CommError("timed out")
+        return init(**arguments)
+
+    monkeypatch.setattr(tracking.wandb, "init", unreachable_at_first)
+    nica(command("adam", tmp_path, *ON, "--trainer.max_epochs", 1))
+    assert modes[1] == "offline"
+    assert "logs offline: timed out" in capsys.readouterr().err
+    assert (tmp_path / "sources.csv").exists()
+
+
+def test_a_project_name_that_wandb_refuses_is_refused_at_once(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        nica(command("adam", tmp_path / "run", "--wandb_project", "a/b"))
+    assert "--wandb_project" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_command_line_takes_every_value_of_the_sweep(monkeypatch):
+    sweep, parsed = yaml.safe_load((Path(FOLDER) / "sweep.yml").read_text()), []
+    monkeypatch.setattr(lightning, "_fit", parsed.append)
+    program, *fixed, placeholder = sweep["command"]
+    assert (program, placeholder) == ("nica", "${args}")
+    columns = [parameter["values"] for parameter in sweep["parameters"].values()]
+    for values in itertools.islice(
+        zip(*map(itertools.cycle, columns), strict=False), max(map(len, columns))
+    ):
+        nica([*fixed, *(f"--{k}={v}" for k, v in zip(sweep["parameters"], values, strict=True))])
+        cli = parsed.pop()
+        assert (cli.model.prior, cli.model.activation, cli.config["seed_everything"]) == values
+        assert cli.config["wandb_project"]
