@@ -39,10 +39,11 @@ class Fitted:
     Attributes:
         model: The LightningModule.
         columns: The names of the columns that it was fitted to.
+        data: The registry name and arguments of its datamodule, if it has a name.
     """
 
     def __init__(self, model: Model, data: dict[str, Any] | None, columns: list[str]) -> None:
-        self.model, self.columns, self._data = model, columns, data
+        self.model, self.columns, self.data = model, columns, data
 
     def transform(self, data: Any) -> pd.DataFrame:
         """The sources `s1` … `sk` of each row."""
@@ -52,8 +53,9 @@ class Fitted:
 
     def inverse_transform(self, sources: Any) -> pd.DataFrame | np.ndarray:
         """The rows, in the data's own columns and units, that have these sources."""
-        found = read_matching(sources, self._names())
-        return self._data_from(found.values, found.labels)
+        if not isinstance(sources, Observations):
+            sources = read_matching(sources, self._names())
+        return self._data_from(sources.values, sources.labels)
 
     def reconstruct(self, data: Any, drop: Sequence[str] = ()) -> pd.DataFrame | np.ndarray:
         """The data with each source in `drop` held at its training median."""
@@ -82,7 +84,7 @@ class Fitted:
         """`data` as the model takes it: the fitted columns, in their order."""
         if isinstance(data, Observations):
             return data
-        reader = registry.build("datamodules", self._data) if self._data else DataModule()
+        reader = registry.build("datamodules", self.data) if self.data else DataModule()
         return reader.read_input(data, self.columns)
 
     def _names(self) -> list[str]:

@@ -18,6 +18,7 @@ from nica_lightning.runs import checkpoint, folder
 from nica_lightning.runs.fitted import Fitted, source_names
 from nica_lightning.runs.portrait import prior_density
 from nica_lightning.training.refinement import of_rows, thinned
+from nica_lightning.training.report import STABILITY, TRUST, describe, write_report
 
 RECOVERY = "figures/recovery.png"
 _MOST_SCORED_ROWS = 100_000
@@ -25,15 +26,8 @@ _MOST_SCORED_ROWS = 100_000
 
 def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
     """The contents of `summary.json`."""
-    observations, theory = data.observations, model.theory()
-    summary = {
-        "fit_seconds": seconds,
-        "n_rows": len(observations.values),
-        "n_sources": len(model.order),
-        "theory": theory.promise,
-        "theory_reason": theory.reason,
-        **model.summary(),
-    }
+    observations = data.observations
+    summary = {"fit_seconds": seconds, "n_rows": len(observations.values), **describe(model)}
     if observations.sources is not None:
         found, true = _found_and_true(model, data)
         summary |= {"mcc": mcc(found, true), "mcc_spearman": mcc(found, true, "spearman")}
@@ -41,19 +35,23 @@ def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
 
 
 def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str, Any]) -> None:
-    """Write the finished model, its sources and its summary into the run folder."""
+    """Write the finished model, its sources, its summary and its report into the run folder."""
     observations, spec = data.observations, checkpoint.data_spec(data)
     finished = checkpoint.finished(model, spec, observations.columns)
     checkpoint.write(finished, path / folder.BEST)
     if model.epochs < 0 and (path / folder.LAST).exists():
         # Its last weights are its best, so both checkpoints should give the same sources.
         checkpoint.write(checkpoint.read(path / folder.LAST) | finished, path / folder.LAST)
-    sources = Fitted(model, spec, observations.columns).transform(observations)
+    fitted = Fitted(model, spec, observations.columns)
+    sources = fitted.transform(observations)
     write_table(sources, path / folder.SOURCES)
     folder.write_summary(path, summary)
     if observations.sources is not None:
         with replacing(path / RECOVERY) as draft:
             recovery_figure(*_found_and_true(model, data)).savefig(draft)
+    for name in (STABILITY, TRUST):  # After a resumed fit they would judge another model.
+        (path / name).unlink(missing_ok=True)
+    write_report(path, fitted, sources)
 
 
 def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:

@@ -1,0 +1,135 @@
+"""The findings in plain words, for the report and the terminal.
+
+`summary` is the contents of a run's `summary.json`, and `trust` those of its `stability.json`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Facts = dict[str, Any]
+
+_MOST_NAMED = 12
+_SIGNIFICANT = 0.01
+_PROMISES = {
+    "identifiable": "Yes, if the data really is a mixture of this kind.",
+    "in theory only": "In theory only.",
+    "locally only": "Only among similar solutions.",
+    "no guarantee": "There is no guarantee.",
+    "not identifiable": "No.",
+}
+
+
+@dataclass
+class Finding:
+    question: str
+    answer: str
+    detail: str
+    tone: Literal["good", "mixed", "bad", "plain"] = "plain"
+
+    def __str__(self) -> str:
+        return f"{self.question} {self.answer} {self.detail}"
+
+
+def findings(summary: Facts, trust: Facts | None, linear_only: bool, images: bool) -> list[Finding]:
+    """Everything that can be said, the verdict first."""
+    compared = summary | (trust or {}).get("linear_comparison", {})
+    found = [reliability(trust), nonlinearity(compared, linear_only, images)]
+    if "mcc" in summary:
+        found.append(
+            Finding(
+                "Does it match the truth?",
+                f"Mean correlation {summary['mcc']:.3f}.",
+                "The true sources of this data are known, and 1 is a perfect match. By ranks it "
+                f"is {summary['mcc_spearman']:.3f}.",
+            )
+        )
+    if trust:
+        found += [independence(trust), agreement(trust)]
+    promise, reason = summary["theory"], summary["theory_reason"]
+    question = "Does theory promise one answer?"
+    detail = f"For this model: {promise} ({reason})."
+    return [*found, Finding(question, _PROMISES[promise], detail)]
+
+
+def reliability(trust: Facts | None) -> Finding:
+    question = "Which sources can be trusted?"
+    if trust is None:
+        return Finding(
+            question,
+            "Not checked yet.",
+            "Any data gives sources, even pure noise. Before you interpret these, run "
+            "“nica stability” on this run's folder: it fits each half of the rows separately, and "
+            "puts its verdict here.",
+            "mixed",
+        )
+    good = [row["source"] for row in trust["sources"] if row["reliable"]]
+    k = len(trust["sources"])
+    rule = (
+        "A reliable source is found again when each half of the rows is fitted on its own, cannot "
+        "be mistaken for Gaussian noise, and is not tied to the other sources."
+    )
+    if len(good) == k:
+        return Finding(question, f"All {k}." if k > 1 else "The only one.", rule, "good")
+    if not good:
+        return Finding(question, f"None of the {k}.", f"Do not interpret them. {rule}", "bad")
+    names = ", ".join(good[:_MOST_NAMED]) + (", …" if len(good) > _MOST_NAMED else ".")
+    detail = f"Do not interpret the others. {rule}"
+    return Finding(question, f"{len(good)} of {k}: {names}", detail, "mixed")
+
+
+def nonlinearity(summary: Facts, linear_only: bool = False, images: bool = False) -> Finding:
+    question = "Did nonlinearity help?"
+    if linear_only and not images:
+        return Finding(question, "Not tried.", "The settings ask for a linear model.")
+    if "gain_over_linear" not in summary:
+        if images or "depth" not in summary:
+            why = "This model gives no exact likelihood to compare with a linear model's."
+        elif not summary.get("normalised", True):
+            why = (
+                "With this activation the likelihood is not normalised, so it cannot be compared "
+                "with a linear model's."
+            )
+        elif "test_log_likelihood" not in summary:
+            why = "No rows were held out on which to compare it with a linear model."
+        else:
+            why = (
+                "This fit made no comparison with a linear model. “nica stability” makes one, if "
+                "there are enough rows and no column repeats others."
+            )
+        return Finding(question, "Not measured.", why)
+    figure = (
+        "On test rows, used neither to fit nor to choose it, the model gains "
+        f"{summary['gain_over_linear']:+.3f} ± {summary['gain_over_linear_se']:.3f} nats a row "
+        "(log-likelihood, ± one standard error) over the best linear model with a learned prior."
+    )
+    if summary["nonlinearity_helped"]:
+        return Finding(question, "Yes.", f"{figure} That is more than two standard errors.")
+    if not summary["depth"]:
+        return Finding(question, "No.", f"The fit kept a linear model. {figure}")
+    advice = "A clear gain is over two standard errors, so consider max_depth 0: a linear model."
+    return Finding(question, "No.", f"{figure} {advice}")
+
+
+def independence(trust: Facts) -> Finding:
+    question, test = "Are the sources independent?", trust["dependence"]
+    if test is None:
+        return Finding(question, "Not tested.", "That takes two sources and more held-out rows.")
+    figure = f"on {test['rows']:,} held-out rows (p = {test['p_value']:.3f})."
+    if test["p_value"] > _SIGNIFICANT:
+        return Finding(question, "As far as a test can tell.", f"No dependence shows {figure}")
+    return Finding(
+        question,
+        "Not entirely.",
+        f"Dependence remains {figure} It is strongest between {' and '.join(test['pair'])}, with a "
+        f"nonlinear correlation of {test['strength']:.2f}. That is usual in real data, whose "
+        "sources tend to be calm or agitated together.",
+    )
+
+
+def agreement(trust: Facts) -> Finding:
+    return Finding(
+        "Do other random starts agree?",
+        f"Mean correlation {trust['seed_agreement']:.3f}.",
+        f"That is between {trust['refits'] + 1} fits to the same rows. It shows whether the fit is "
+        "repeatable, not whether it is right.",
+    )

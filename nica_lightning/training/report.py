@@ -1,0 +1,116 @@
+"""Gathers a run folder into its `report.html`. The data that was fitted is not needed."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nica_lightning.atomic import replacing
+from nica_lightning.data.files.cells import unescape
+from nica_lightning.errors import NicaError
+from nica_lightning.figures.report import MOST_SOURCES, PICTURES, Contents, render
+from nica_lightning.figures.sources import histograms
+from nica_lightning.models.base import Model
+from nica_lightning.runs import folder, portrait
+from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.training.refinement import thinned
+
+REPORT, STABILITY, TRUST = "report.html", "stability.csv", "stability.json"
+_BINNED_ROWS, _PROBED_ROWS = 100_000, 512
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """The part of `summary.json` that the model alone determines."""
+    theory = model.theory()
+    return {
+        "n_sources": len(model.order),
+        "theory": theory.promise,
+        "theory_reason": theory.reason,
+        **model.summary(),
+    }
+
+
+def asks_for_linear(model: Model) -> bool:
+    """Whether the model's settings rule out nonlinear layers."""
+    settings = model.arguments
+    return model.summary().get("depth") == 0 and (
+        settings.get("network") == "linear"
+        or 0 in (settings.get("max_depth"), settings.get("depth"))
+    )
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    """A run folder's `summary.json`; empty if it has none."""
+    return _read(path / folder.SUMMARY, _json) or {}
+
+
+def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None) -> Path:
+    """Write the report of the run in `path`. Giving `sources` saves reading them from there."""
+    model = fitted.model
+    contents = Contents(
+        title=_title(fitted, path),
+        summary=read_summary(path) | describe(model),
+        columns=fitted.columns,
+        images=len(model.structure()["shape"]) > 1,
+        linear_only=asks_for_linear(model),
+        trust=_read(path / TRUST, _json),
+        sources=sources,
+    )
+    if sources is None:
+        reader = partial(_sources, names=source_names(len(model.order)))
+        contents.sources = _read(path / folder.SOURCES, reader)
+    if (history := _read(path / folder.METRICS, pd.read_csv)) is not None:
+        contents.history = history
+    for name in PICTURES:
+        if png := _read(path / "figures" / f"{name}.png", Path.read_bytes):
+            contents.pictures[name] = png
+
+    if contents.sources is None:
+        values = portrait.prior_draws(model, _PROBED_ROWS)
+    else:
+        values = contents.sources.to_numpy(float)
+        values = thinned(values[np.isfinite(values).all(1)], _BINNED_ROWS)
+        contents.histograms = histograms(values, partial(portrait.prior_density, model))
+    if values is not None and not contents.images:
+        probes = _typical(thinned(values, _PROBED_ROWS))
+        contents.effects = portrait.effects(model, probes, min(len(model.order), MOST_SOURCES))
+        contents.maps = portrait.channel_maps(model, probes)
+    with replacing(path / REPORT) as draft:
+        draft.write_text(render(contents), encoding="utf-8")
+    return path / REPORT
+
+
+def _typical(sources: np.ndarray) -> np.ndarray:
+    """With wild rows, which have sources too, brought back to where the others end."""
+    centre = np.median(sources, axis=0)
+    reach = 3 * np.quantile(np.abs(sources - centre), 0.99, axis=0, method="lower")
+    return sources.clip(centre - reach, centre + reach)
+
+
+def _title(fitted: Fitted, path: Path) -> str:
+    if fitted.data is None:
+        return path.absolute().name
+    settings = fitted.data.get("init_args", {})
+    origin = settings.get("path") or settings.get("root")
+    return Path(origin).name if origin else f"the {fitted.data['class_path']} data"
+
+
+def _read(path: Path, reader: Any) -> Any:
+    try:
+        return reader(path) if path.is_file() else None
+    except (ValueError, KeyError) as error:
+        raise NicaError(f"{path} is damaged. Restore or delete it, and try again.") from error
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_text(encoding="utf-8")))
+
+
+def _sources(path: Path, names: list[str]) -> pd.DataFrame:
+    label = pd.read_csv(path, nrows=0).columns[0]
+    if label == names[0]:
+        return pd.read_csv(path, skip_blank_lines=False)[names].astype(float)
+    return pd.read_csv(path, converters={label: unescape}).set_index(label)[names].astype(float)
