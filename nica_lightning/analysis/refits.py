@@ -1,0 +1,78 @@
+"""Fitting a model again, from new starts, on each half of its rows or on all of them."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from nica_lightning.data.arrays import InMemory
+from nica_lightning.data.base import DataModule, contiguous_split
+from nica_lightning.errors import NicaError, NicaWarning, require
+from nica_lightning.models.base import Model
+from nica_lightning.training.fit import fit
+from nica_lightning.training.refinement import of_rows, thinned
+
+FEWEST_ROWS = 40
+FIRST, SECOND, WHOLE = "the first half", "the second half", "all rows"
+_SCORED_ROWS = 10_000
+
+
+class Refitter:
+    """Fits models to parts of `data`, and gives every model's sources on the same rows.
+
+    Args:
+        seed: Chooses the starts of all refits.
+        options: Arguments for Lightning's `Trainer`.
+
+    Attributes:
+        scored: `(2, n)`: the rows of each half on which models are compared, in time order.
+    """
+
+    def __init__(self, data: DataModule, seed: int, **options: Any) -> None:
+        data.prepare_data()
+        data.setup()
+        rows = np.sort(np.concatenate(list(data.rows.values())))
+        require(
+            len(rows) >= FEWEST_ROWS,
+            f"Comparing two halves needs at least {FEWEST_ROWS} complete rows, not {len(rows)}.",
+        )
+        first, second = rows[: len(rows) // 2 * 2].reshape(2, -1)
+        self.scored = np.stack([thinned(half, _SCORED_ROWS) for half in (first, second)])
+        self.data, self.seed, self.options = data, seed, options
+        self.splits = {
+            FIRST: contiguous_split(first, data.holdout),
+            SECOND: contiguous_split(second, data.holdout),
+            WHOLE: data.rows,
+        }
+
+    @property
+    def columns(self) -> np.ndarray | None:
+        """The scored rows of a table, `(2, n, m)`."""
+        observations = self.data.observations
+        return None if observations.are_images else observations.values[self.scored]
+
+    def refit(self, model: Model, part: str, attempt: int) -> Model:
+        """A new model with `model`'s settings, fitted to `part` from a start of its own."""
+        # Hashed, so that no refit shares the start of a run that was given the same small seed.
+        entropy = np.random.SeedSequence([self.seed, attempt, list(self.splits).index(part)])
+        start = int(entropy.generate_state(1)[0])
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(start)
+            fresh = type(model)(**model.arguments)
+        observations = replace(self.data.observations, split=self.splits[part])
+        try:
+            with warnings.catch_warnings(action="ignore", category=NicaWarning):  # Said once.
+                fit(fresh, InMemory(observations, self.data.batch_size), seed=start, **self.options)
+        except NicaError as error:
+            raise NicaError(f"The refit on {part} failed. {error}") from error
+        return fresh
+
+    def sources(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
+        """`model`'s sources on `rows`; by default on `scored`, which gives `(2, n, k)`."""
+        rows = self.scored if rows is None else rows
+        found = of_rows(model, model.to_sources, self.data.observations.values, rows.ravel())
+        # A row far outside a half may overflow that half's model; it then counts as disagreement.
+        found = np.nan_to_num(found.astype(np.float64), posinf=0, neginf=0)
+        return found.reshape(*rows.shape, -1)

@@ -1,0 +1,81 @@
+"""The commands that judge a run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nica_lightning import registry
+from nica_lightning.analysis.stability import as_table, assess
+from nica_lightning.atomic import replacing
+from nica_lightning.cli.arguments import read_config
+from nica_lightning.data.base import DataModule
+from nica_lightning.data.files import write_table
+from nica_lightning.errors import require, warn
+from nica_lightning.figures.verdict import agreement, independence, nonlinearity, reliability
+from nica_lightning.runs import checkpoint, folder
+from nica_lightning.runs.fitted import Fitted
+from nica_lightning.training.report import STABILITY, TRUST, read_summary, write_report
+
+# What a refit takes from its run's Trainer: the effort, but not the devices, loggers or callbacks.
+_EFFORT = (
+    "max_epochs",
+    "max_steps",
+    "max_time",
+    "precision",
+    "limit_train_batches",
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+)
+
+
+def stability(run: str, refits: int) -> None:
+    path, fitted = _open(run)
+    config = read_config(str(path / folder.CONFIG)) if (path / folder.CONFIG).is_file() else {}
+    trainer = config.get("trainer") or {}
+    options: dict[str, Any] = {name: trainer[name] for name in _EFFORT if name in trainer}
+    trust = assess(fitted.model, _data(path, fitted), refits, seed=0, progress=True, **options)
+    write_table(as_table(trust), path / STABILITY)
+    with replacing(path / TRUST) as draft:
+        draft.write_text(json.dumps(trust, indent=2) + "\n", encoding="utf-8")
+
+    print("source  stability  reliable")
+    for row in trust["sources"]:
+        verdict = "yes" if row["reliable"] else f"no: {row['reason']}"
+        print(f"{row['source']:8}{row['stability']:<11.3f}{verdict}")
+    print(reliability(trust), independence(trust), agreement(trust), sep="\n")
+    if trust["linear_comparison"]:
+        print(nonlinearity(fitted.model.summary() | trust["linear_comparison"]))
+    print(f"Wrote {path / STABILITY} and {write_report(path, fitted)}")
+
+
+def report(run: str) -> None:
+    print(f"Wrote {write_report(*_open(run))}")
+
+
+def _open(run: str) -> tuple[Path, Fitted]:
+    contents = checkpoint.read(run)
+    model = checkpoint.load_model(contents)
+    require(
+        len(model.order) > 0,
+        f"{run} was saved during training. Give a finished run's folder, or resume this one.",
+    )
+    fitted = Fitted(model, contents["nica"]["data"], contents["nica"]["columns"])
+    return folder.folder_of(checkpoint.locate(run)), fitted
+
+
+def _data(path: Path, fitted: Fitted) -> DataModule:
+    spec = fitted.data or {"class_path": "table", "init_args": {}}
+    require(
+        spec["class_path"] != "table" or bool(spec["init_args"].get("path")),
+        f"{path} was saved without its data. In Python, call ica.stability(X), or save it with "
+        "ica.save(FOLDER, X).",
+    )
+    data: DataModule = registry.build("datamodules", spec)
+    data.fitted_columns = fitted.columns
+    data.prepare_data()
+    data.setup()
+    now = len(data.observations.values)
+    if (then := read_summary(path).get("n_rows", now)) != now:
+        warn(f"The data had {then:,} rows when it was fitted, and is judged on its {now:,} now.")
+    return data
