@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nica_lightning.activations import Activation
     from nica_lightning.data.base import DataModule
+    from nica_lightning.estimator import NonlinearICA
     from nica_lightning.models.base import Model
     from nica_lightning.priors import Prior
     from nica_lightning.runs.fitted import load
 
-__all__ = ["Activation", "DataModule", "Model", "Prior", "load"]
+__all__ = ["Activation", "DataModule", "Model", "NonlinearICA", "Prior", "load"]
 
 # Loaded on first use, so that `nica --help` does not wait for torch.
 _HOMES = {
     "Activation": "activations",
     "DataModule": "data.base",
     "Model": "models.base",
+    "NonlinearICA": "estimator",
     "Prior": "priors",
     "load": "runs.fitted",
 }

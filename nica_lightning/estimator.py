@@ -1,0 +1,230 @@
+"""The scikit-learn face of the flows."""
+
+import copy
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nica_lightning import registry
+from nica_lightning.analysis.stability import as_table, assess
+from nica_lightning.data.arrays import InMemory
+from nica_lightning.data.files import write_table
+from nica_lightning.data.table import Table
+from nica_lightning.errors import require, warn
+from nica_lightning.models.flow import Flow
+from nica_lightning.models.oct import OCTFlow
+from nica_lightning.observations import Observations
+from nica_lightning.registry import Spec
+from nica_lightning.runs import checkpoint, folder
+from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.training.fit import fit
+from nica_lightning.training.report import write_report
+
+Seed = int | np.random.RandomState | None
+
+_ROWS = "data.parquet"
+
+
+class NonlinearICA(TransformerMixin, BaseEstimator):
+    """Nonlinear independent component analysis, by a flow that chooses its own depth and prior.
+
+    Rows are taken to be in time order: those that are held out lie in long blocks. A row with a
+    NaN is left out of the fit, and gives a row of NaN everywhere else.
+
+    >>> sources = NonlinearICA(random_state=0).fit_transform(X)
+
+    Args:
+        n_components: The number of sources. The default is one for each column; with fewer, the
+            rest is modelled as Gaussian noise.
+        prior: A registered prior, or `auto` to choose one by held-out likelihood.
+        activation: A registered invertible activation.
+        max_depth: The most nonlinear blocks that a fit may use; 0 gives linear ICA.
+        oct_weight: If positive, fit an OCT flow with this weight on its contrast; 10 is usual.
+            The columns should then share a unit.
+        warm_start: Let `fit` continue from the last fit, and keep its sources' order and sign.
+        random_state: Chooses the start. By default each fit has a new one.
+        verbose: Show progress bars.
+
+    Attributes:
+        model_: The fitted LightningModule.
+        summary_: What the fit chose and found, as in a run's `summary.json`.
+        history_: The training history, as in a run's `metrics.csv`.
+        n_components_: The number of sources.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "prior": [str, dict, registry.Part],
+        "activation": [str, dict, registry.Part],
+        "max_depth": [Interval(Integral, 0, None, closed="left")],
+        "oct_weight": [Interval(Real, 0, None, closed="left"), None],
+        "warm_start": ["boolean"],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        prior: Spec = "auto",
+        activation: Spec = "learned",
+        max_depth: int = 8,
+        oct_weight: float | None = 0.0,
+        warm_start: bool = False,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.prior = prior
+        self.activation = activation
+        self.max_depth = max_depth
+        self.oct_weight = oct_weight
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Fit to the `(n, m)` rows of `X`."""
+        self._validate_params()
+        earlier = getattr(self, "model_", None) if self.warm_start else None
+        model, seed = self._new_model(), _seed(self.random_state)
+        if earlier is not None:
+            require(
+                type(model) is type(earlier) and _kept(model) == _kept(earlier),
+                "warm_start continues the fitted model, so only the size of oct_weight may change. "
+                "Set warm_start=False to fit another.",
+            )
+        # A fit that fails must not leave an earlier model under the new columns' names.
+        draft = copy.copy(self)
+        data = InMemory(draft._observations(X, reset=earlier is None))
+        result = fit(model, data, seed=seed, init_from=earlier, progress=bool(self.verbose))
+        self.__dict__ = draft.__dict__
+        self.model_, self.summary_ = model, result.summary
+        self.history_, self.n_components_ = pd.DataFrame(result.history), len(model.order)
+        return self
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """The sources `(n, k)`, starting with the one that moves the data most."""
+        return self._fitted().transform(self._observations(X)).to_numpy(copy=True)
+
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+        """The rows `(n, m)` that have the sources `X`, `(n, k)`."""
+        fitted = self._fitted()
+        sources = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")
+        names, k = source_names(self.n_components_), self.n_components_
+        require(sources.shape[1] == k, f"X has {sources.shape[1]} sources, but the model has {k}.")
+        if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
+            sources = sources[:, X.columns.get_indexer(pd.Index(names))]
+        return np.array(fitted.inverse_transform(Observations(sources)))
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """The log-density `(n,)` of each row, in the data's own units."""
+        model, values = self._fitted().model, self._observations(X).values
+        if not self.summary_["normalised"]:
+            warn("This activation is not onto, so do not compare its score with another model's.")
+        scores = model.in_chunks(self.model_.log_prob, np.nan_to_num(values))
+        return np.where(np.isnan(values).any(1), np.nan, scores)
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """The mean log-density of the rows that have no gap."""
+        return float(np.nanmean(self.score_samples(X)))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
+        """`(n_samples, m)` new rows. `random_state` defaults to the estimator's."""
+        seed = _seed(self.random_state if random_state is None else random_state)
+        return np.array(self._fitted().sample(n_samples, seed))
+
+    def stability(self, X: ArrayLike, refits: int = 2) -> pd.DataFrame:
+        """Which sources can be trusted: the columns `source`, `stability` and `reliable`.
+
+        `X` is the data that was fitted. Each of `refits` rounds fits both of its halves and all
+        of it again. The result's `attrs` hold the rest of what `nica stability` finds.
+        """
+        model, data = self._fitted().model, InMemory(self._observations(X))
+        return as_table(assess(model, data, refits, _seed(self.random_state), bool(self.verbose)))
+
+    def save(self, path: str | Path, X: ArrayLike | None = None) -> None:
+        """Write a run folder for `load` and the command line. Another run is never overwritten.
+
+        Given the data that was fitted, the folder also keeps a copy of it, which `nica stability`
+        needs, and `sources.csv`.
+        """
+        columns, path, sources = self._fitted().columns, Path(path).expanduser(), None
+        table = Table()
+        if X is not None:
+            found = self._observations(X)
+            found.labels = X.index if isinstance(X, pd.DataFrame) and X.index.nlevels == 1 else None
+            sources = self._fitted().transform(found)
+            table = Table(str(path.absolute() / _ROWS), columns)
+            require(not (path / _ROWS).exists(), f"{path / _ROWS} exists. Choose another folder.")
+        data = registry.spec_of(table)
+        config: dict[str, Any] = {"model": registry.spec_of(self.model_), "data": data}
+        if isinstance(self.random_state, Integral):
+            config["seed_everything"] = int(self.random_state)
+        folder.claim(path, config)
+        checkpoint.write(checkpoint.finished(self.model_, data, columns), path / folder.BEST)
+        folder.write_summary(path, self.summary_)
+        write_table(self.history_, path / folder.METRICS)
+        if sources is not None:
+            write_table(pd.DataFrame(found.values, found.labels, columns), path / _ROWS)
+            write_table(sources, path / folder.SOURCES)
+        write_report(path, Fitted(self.model_, data, columns), sources)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """`s1` … `sk`."""
+        check_is_fitted(self)
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Checks them.
+        return np.array(source_names(self.n_components_), dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _new_model(self) -> Flow:
+        settings: dict[str, Any] = {
+            "prior": self.prior,
+            "activation": self.activation,
+            "n_components": self.n_components and int(self.n_components),
+            "max_depth": int(self.max_depth),
+        }
+        with torch.random.fork_rng(devices=[]):  # A plug-in may draw as it is built.
+            if self.oct_weight:
+                return OCTFlow(float(self.oct_weight), **settings)
+            return Flow(**settings)
+
+    def _columns(self) -> list[str]:
+        unnamed = (f"x{j + 1}" for j in range(self.n_features_in_))
+        return [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
+
+    def _observations(self, X: ArrayLike, reset: bool = False) -> Observations:
+        # Infinite values pass when fitting, because the checks there name their column.
+        finite = False if reset else "allow-nan"
+        values = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite)
+        return Observations(values, self._columns())
+
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return Fitted(self.model_, None, self._columns())
+
+
+def _kept(model: Flow) -> dict[str, str]:
+    """The settings that a warm start cannot change."""
+    return {name: repr(value) for name, value in model.arguments.items() if name != "oct_weight"}
+
+
+def _seed(random_state: Seed) -> int:
+    """Unlike scikit-learn's own rule, `None` does not draw on NumPy's global generator."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(np.random.default_rng().integers(2**31) if random_state is None else random_state)
