@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench wheel
+DEVICE ?= gpu
+ARGS ?= --config celeba.yaml
+COMPOSE := NICA_USER=$$(id -u):$$(id -g) docker compose --file docker/compose.yaml
+
+.PHONY: install demo test test-gpu lint bench bench-gpu wheel docker docker-fit
 
 install: $(INSTALLED)
 
@@ -17,7 +21,31 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+test-gpu: install
+	$(BIN)/pytest -m gpu
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The short form. docs/benchmarks.md gives the long one.
+bench: install
+	$(BIN)/python benchmarks/accuracy.py --short --output "$$(mktemp -d)"
+	$(BIN)/python benchmarks/speed.py --short
+
+bench-gpu: install
+	$(BIN)/python benchmarks/gpu.py
+
+wheel: install
+	rm -rf dist
+	$(BIN)/python -m build --no-isolation
+	.ci/installs
+
+docker:
+	$(COMPOSE) build $(DEVICE)
+
+# Docker would create the missing folders as root.
+docker-fit: docker
+	mkdir -p data runs
+	$(COMPOSE) run --rm $(DEVICE) fit $(ARGS)

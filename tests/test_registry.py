@@ -31,11 +31,11 @@ def site(tmp_path, monkeypatch):
     registry._points.cache_clear()
 
 
-def declare_prior(site, package, name, source):
+def declare(site, package, name, source, kind="priors", cls="Mine"):
     info = site / f"{package}-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[nica.priors]\n{name} = {package}:Mine\n")
+    (info / "entry_points.txt").write_text(f"[nica.{kind}]\n{name} = {package}:{cls}\n")
     (site / f"{package}.py").write_text(source)
 
 
@@ -59,7 +59,7 @@ def test_unknown_argument_lists_the_arguments():
     ("package", "source"), [("raising", "raise ImportError('no')"), ("odd", "class Mine: ...")]
 )
 def test_broken_plug_in_is_named_and_breaks_nothing_else(site, package, source):
-    declare_prior(site, package, "broken", source)
+    declare(site, package, "broken", source)
     assert registry.build("priors", "laplace").scale == 1
     assert package not in sys.modules
     with pytest.warns(NicaWarning, match=f"'broken' from {package}"):
@@ -68,7 +68,7 @@ def test_broken_plug_in_is_named_and_breaks_nothing_else(site, package, source):
 
 
 def test_name_clash_is_an_error(site):
-    declare_prior(site, "rival", "laplace", "")
+    declare(site, "rival", "laplace", "")
     with pytest.raises(NicaError, match="claimed by nica-lightning and rival"):
         registry.build("priors", "laplace")
 
@@ -84,6 +84,26 @@ def test_a_prior_needs_only_log_prob():
     assert summary["theory"] == "no guarantee"
     with pytest.raises(NicaError, match=r"Sampling needs the prior Bare to define sample"):
         model.sample(1)
+
+
+def test_the_manuals_model_works_in_every_command_that_it_promises(site, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
+    source = page.partition("```python")[2].partition("```")[0]
+    declare(site, "manual", "infomax", source, "models", "Infomax")
+    monkeypatch.chdir(tmp_path)
+    voices = np.random.default_rng(0).laplace(size=(1500, 2))
+    np.save("x.npy", voices @ [[1, 0.6], [-0.5, 1]])
+    for command in (
+        "fit --model infomax --data table --data.path x.npy --trainer.max_epochs 20 --run_dir run",
+        "transform run x.npy --output s.csv",
+        "reconstruct run x.npy --drop s1 --output y.csv",
+        "stability run --refits 1",
+        "report run",
+    ):
+        main(command.split())
+    assert mcc(pd.read_csv("s.csv"), voices) > 0.99
+    assert np.linalg.matrix_rank(pd.read_csv("y.csv").cov(), tol=1e-6) == 1
+    assert len(pd.read_csv("run/stability.csv")) == 2
 
 
 def test_example_plug_in_installs_and_trains(site, tmp_path):

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from nica_lightning.atomic import replacing
+from nica_lightning.errors import require
 
 Row = dict[str, Any]
 
@@ -25,6 +26,10 @@ def run_units(
     output.mkdir(parents=True, exist_ok=True)
     path = output / "results.csv"
     saved: list[Any] = pd.read_csv(path).to_dict("records") if path.exists() else []
+    require(
+        not path.exists() or (bool(saved) and "unit" in saved[0]),
+        f"{path} was not written by an experiment. Choose another --output.",
+    )
     done = {row["unit"] for row in saved}
     by_key = {json.dumps(unit, sort_keys=True): unit for unit in units}
     left = [key for key in by_key if key not in done]
