@@ -1,5 +1,6 @@
 """What every registered prior, activation and flow must do, in float64."""
 
+import itertools
 import math
 
 import numpy as np
@@ -63,7 +64,7 @@ def test_prior_integrates_to_one_and_its_samples_follow_it(name):
     edges = [low, *np.quantile(draws, np.linspace(0.1, 0.9, 9)), high]
     masses = [
         integrate.quad(lambda s: math.exp(at(prior.log_prob, s)), a, b, epsabs=1e-6)[0]
-        for a, b in zip(edges, edges[1:], strict=False)
+        for a, b in itertools.pairwise(edges)
     ]
     assert sum(masses) == pytest.approx(1, abs=1e-4)
     assert np.abs(np.cumsum(masses) - np.linspace(0.1, 1, 10)).max() < 0.03

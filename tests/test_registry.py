@@ -113,7 +113,8 @@ def test_example_plug_in_installs_and_trains(site, tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--no-index", "--target", site, source], check=True, capture_output=True)
     run, adam = tmp_path / "run", tmp_path / "adam"
-    given = "fit --model flow --data microphones --model.prior lomax --model.prior.tail 9".split()
+    given = ["fit", "--model=flow", "--data=microphones"]
+    given += ["--model.prior=lomax", "--model.prior.tail=9"]
 
     main([*given, "--model.max_depth", "1", "--run_dir", str(run)])
     voices = np.random.default_rng(0).laplace(size=(3000, 3))

@@ -32,10 +32,11 @@ def run(output: Path, quick: bool = False, data: str | None = None) -> None:
     returns = read_returns(data, quick)
     results = run_units(output, "table3", units(returns, quick), partial(score, returns))
     results["fit"] = results["method"] + (", " + results["prior"]).fillna("")
+    published = {prior: f"{figure:.3f}" for prior, figure in PUBLISHED.items()}
     lines = [
         {
-            "fit": name,
-            "published": f"{PUBLISHED[p]:.3f}" if (p := rows["prior"].iloc[0]) in PUBLISHED else "",
+            "fit": str(name),
+            "published": published.get(rows["prior"].iloc[0], ""),
             "MCC between seeds": f"{rows['mcc'].mean():.3f} ± {rows['mcc'].sem(ddof=0):.3f}",
         }
         for name, rows in results.groupby("fit", sort=False)
@@ -59,8 +60,10 @@ def units(returns: Observations, quick: bool) -> list[Row]:
     # The data's size and sum tell a run on other prices from one that is being resumed.
     data = f"{returns.values.shape} {returns.values.sum():.6f}"
     shared = {"seeds": 2 if quick else 10, "data": data}
-    recipes = [{"method": RECIPE, "prior": prior, "epochs": epochs} for prior in PUBLISHED]
-    others = [{"method": method} for method in (DEFAULT, *BASELINES)]
+    recipes: list[Row] = [
+        {"method": RECIPE, "prior": prior, "epochs": epochs} for prior in PUBLISHED
+    ]
+    others: list[Row] = [{"method": method} for method in (DEFAULT, *BASELINES)]
     return [{**unit, **shared} for unit in (*recipes, *others)]
 
 

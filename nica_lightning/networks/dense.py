@@ -1,5 +1,7 @@
 """Dense invertible layers, alone or alternating with an activation."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -46,6 +48,8 @@ class DenseNetwork(FlowNetwork):
     """`depth + 1` dense layers with an activation between each two."""
 
     default_depth = 5
+    dense: Any  # Both are ModuleLists, whose items have no type.
+    maps: Any
 
     def __init__(self, channels: int, depth: int, activation: Spec) -> None:
         super().__init__(channels, depth, activation)
@@ -74,7 +78,7 @@ class DenseNetwork(FlowNetwork):
     def inverse(self, u: Tensor) -> Tensor:
         for activation, dense in zip(self.maps[::-1], self.dense[:0:-1], strict=True):
             u = activation.inverse(dense.inverse(u))
-        return self.dense[0].inverse(u)  # type: ignore[operator]
+        return self.dense[0].inverse(u)
 
     def theory(self, prior: Prior) -> Theory:
         if self.depth:

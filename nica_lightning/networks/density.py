@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from nica_lightning import registry
 from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.networks import flow_network
-from nica_lightning.networks.dense import Dense, flow_activation
+from nica_lightning.networks.dense import Dense, DenseNetwork, flow_activation
 from nica_lightning.priors import Prior
 from nica_lightning.priors.smooth import Gaussian
 from nica_lightning.registry import Spec
@@ -67,6 +67,12 @@ class Density(nn.Module):
     def depth(self) -> int:
         """The number of nonlinear blocks."""
         return self.network.depth + (self.front is not None)
+
+    @property
+    def dense_network(self) -> DenseNetwork:
+        """The network, for code that works on dense layers."""
+        assert isinstance(self.network, DenseNetwork)
+        return self.network
 
     @property
     def dtype(self) -> torch.dtype:

@@ -41,7 +41,7 @@ class StackedDensity(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Each replica's mean negative log-likelihood `(r,)` of its own rows in `(r, k, n)`."""
-        (r, k), network, prior = self.shape, self.parts.network, self.parts.prior
+        (r, k), network, prior = self.shape, self.parts.dense_network, self.parts.prior
         weights = torch.stack([layer.weight for layer in network.dense]).unflatten(1, (r, k))
         matrices, biases = weights[..., :-1], weights[..., -1:]
         layers = zip(matrices.unbind(), biases.unbind(), [*network.maps, None], strict=True)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.networks.density import Density, Reduction
@@ -35,7 +36,7 @@ class Likelihood:
     def __init__(self, density: Density, rows: Tensor, ranks: Ranks, width: float = 0.0) -> None:
         self.rows, self.ranks, self.width, self.sources = rows, ranks, width, density.sources
         self.mine = ranks.share(rows).T.contiguous()
-        network, prior = density.network, density.prior
+        network, prior = density.dense_network, density.prior
         layers = [density.front, density.reduction, network.dense[0]]
         for pair in zip(network.maps, network.dense[1:], strict=True):
             layers += pair
@@ -43,7 +44,7 @@ class Likelihood:
         if isinstance(prior, Learned):
             layers.append(prior.map)
             prior = prior.base
-        self.layers: list[nn.Module] = [layer for layer in layers if layer is not None]
+        self.layers: list[Any] = [layer for layer in layers if layer is not None]
         self.prior = prior
         self.extra = {name: p for name, p in prior.named_parameters() if p.requires_grad}
         self.weights = [layer.weight for layer in self.layers] + list(self.extra.values())

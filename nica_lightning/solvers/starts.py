@@ -23,7 +23,7 @@ def start_linear(density: Density, x: Tensor, prior: Spec) -> None:
     """FastICA from a random rotation."""
     density.rebuild("laplace", depth=0)
     density.to(x)
-    _attach_prior(density, _unmix(density.network.dense[0], _reduced(density, x)), prior)
+    _attach_prior(density, _unmix(density.dense_network.dense[0], _reduced(density, x)), prior)
 
 
 def gaussianise(density: Density, x: Tensor) -> None:
@@ -35,14 +35,15 @@ def gaussianise(density: Density, x: Tensor) -> None:
     sources, prior = density(x)[0], density.layout["prior"]
     density.rebuild("laplace", depth=0, front=True)
     density.to(x)
+    assert isinstance(density.front, LearnedMap)
     _match_quantiles(density.front, x, _scores(density.front))
     x = _reduced(density, density.front(x))
-    _attach_prior(density, _unmix(density.network.dense[0], x, sources), prior)
+    _attach_prior(density, _unmix(density.dense_network.dense[0], x, sources), prior)
 
 
 def add_front(density: Density, x: Tensor) -> None:
     """Put a map near the identity on each channel."""
-    density.front = flow_activation(density.activation, density.channels).to(x)
+    density.front = _new_map(density, density.channels, x)
     density.layout["front"] = True
 
 
@@ -52,7 +53,7 @@ def add_block(density: Density, x: Tensor, position: int) -> None:
     The function hardly changes, whatever the basis in which the maps act. They are given the one
     along which bending the space promises most.
     """
-    network, k = density.network, density.sources
+    network, k = density.dense_network, density.sources
     layer = network.dense[position]
     captured: list[Tensor] = []
     with torch.enable_grad(), layer.register_forward_hook(lambda *a: captured.append(a[2][0])):
@@ -67,15 +68,16 @@ def add_block(density: Density, x: Tensor, position: int) -> None:
     before.weight.copy_(basis[:-1] @ _square(layer.weight))
     layer.weight.copy_(basis.inverse()[:-1])
     network.dense.insert(position, before)
-    network.maps.insert(position, flow_activation(density.activation, k).to(x))
+    network.maps.insert(position, _new_map(density, k, x))
     density.layout["depth"] = network.depth = network.depth + 1
 
 
 def promote_prior(density: Density, x: Tensor) -> None:
     """Make a learned prior's map a block: it may have been undoing a distortion all along."""
-    network, learned = density.network, density.prior.map
+    assert isinstance(density.prior, Learned)
+    network, learned = density.dense_network, density.prior.map
     y = learned(density(x)[0])
-    layer = flow_activation(density.activation, density.sources).to(x)
+    layer = _new_map(density, density.sources, x)
     _match_quantiles(layer, density(x)[0], y.quantile(_levels(layer), dim=0))
     y = layer(density(x)[0])
     network.maps.append(layer)
@@ -87,6 +89,12 @@ def promote_prior(density: Density, x: Tensor) -> None:
 def change_prior(density: Density, x: Tensor, prior: Spec) -> None:
     """Keep the sources, and shift, scale and flip them to suit another unrestricted prior."""
     _attach_prior(density, density(x)[0], prior)
+
+
+def _new_map(density: Density, channels: int, like: Tensor) -> LearnedMap:
+    layer = flow_activation(density.activation, channels)
+    assert isinstance(layer, LearnedMap)
+    return layer.to(like)
 
 
 def _reduced(density: Density, x: Tensor) -> Tensor:
@@ -126,7 +134,7 @@ def _attach_prior(density: Density, u: Tensor, spec: Spec) -> None:
         shape = _prior_quantiles(prior, probabilities, density.sources, in_support=True)
         scale *= 1 - 2 * ((shape[2] + shape[0] - 2 * shape[1]) * (high + low - 2 * middle) < 0)
     shift = wanted[1] - scale * middle
-    weight = density.network.dense[-1].weight
+    weight = density.dense_network.dense[-1].weight
     weight *= scale[:, None]
     weight[:, -1] += shift
     if not adapts:
@@ -135,7 +143,7 @@ def _attach_prior(density: Density, u: Tensor, spec: Spec) -> None:
         last, prior = prior.map, prior.base
     else:
         # The map onto the support is arbitrary, so a learned one makes up for its shape.
-        last = density.back = flow_activation(density.activation, density.sources).to(u)
+        last = density.back = _new_map(density, density.sources, u)
         density.layout["back"] = True
     targets = _prior_quantiles(prior, _levels(last), density.sources)
     _match_quantiles(last, u * scale + shift, targets)
