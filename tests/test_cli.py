@@ -157,7 +157,6 @@ TABLE = "fit --config table.yaml --data.path data.csv"
         (f"{TABLE} --model.n_components 9", "3 columns"),
         (f"{TABLE} --model.max_depth many", "max_depth"),
         (f"{TABLE} --model.dept 2", "dept"),
-        (f"{TABLE} --model.oct_weight 2", "oct_table.yaml"),
         (f"{TABLE} --data.batch_size 0", "batch_size must be"),
         (f"{TABLE} --trainer.max_epochs few", "max_epochs"),
         (f"{TABLE} --trainer.precision bf16-mixed", "32 or 64 bits"),
@@ -178,6 +177,16 @@ def test_a_mistake_gets_two_lines_and_leaves_nothing(here, capsys, command, caus
     assert cause in message
     assert len(message.splitlines()) <= 2 and len(message) < 400
     assert sorted(here.rglob("*")) == before
+
+
+def test_an_oct_weight_makes_a_flow_an_oct_flow(capsys):
+    printed = []
+    for config in ("table.yaml", "oct_table.yaml"):
+        with pytest.raises(SystemExit, match="0"):
+            main(["fit", "--config", config, "--model.oct_weight", "3", "--print_config"])
+        printed.append(yaml.safe_load(capsys.readouterr().out)["model"])
+    assert printed[0] == printed[1]
+    assert printed[0]["init_args"]["oct_weight"] == 3
 
 
 def test_list_shows_every_name():

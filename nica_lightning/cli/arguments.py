@@ -18,6 +18,7 @@ _PART = re.compile(
 )
 _PARTS = ("prior", "activation")
 PART_KEYS = [f"{section}.init_args.{part}" for section in _SECTIONS for part in _PARTS]
+_FLOW = "nica_lightning.models.flow.Flow"
 _SWITCHES = ("-h", "--help", "--print_config", "--model.help", "--data.help")
 
 Option = tuple[str, str | None]
@@ -52,7 +53,7 @@ def read_config(name: str) -> dict[str, Any]:
 
 def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]:
     """The arguments for LightningCLI: configs, then classes, then the flags that override them."""
-    args, parts = [], {}
+    args, parts, model = [], {}, None
     for config in configs:
         config = dict(config)
         for section in _SECTIONS.keys() & config.keys():
@@ -61,6 +62,9 @@ def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]
             for key in (key for key in _PARTS if key in settings):
                 parts[section, key] = settings[key] = _folded(settings[key])
         args.append(f"--config={json.dumps(config)}")
+        model = config.get("model", {}).get("class_path", model)
+    if "--model.oct_weight" in dict(options) and model == _FLOW:
+        options = [("--model", "oct_flow"), *options]  # The flow plus that penalty.
     for flag, value in sorted(options, key=lambda option: option[0][2:] not in _SECTIONS):
         section = flag[2:].removesuffix(".help").removesuffix(".class_path")
         if value is not None and section in _SECTIONS:

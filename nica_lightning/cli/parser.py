@@ -33,8 +33,6 @@ class _Parser(LightningArgumentParser):
         cause = cause.partition(" Given value")[0].partition(" See `")[0].strip().rstrip(".")
         cause = re.sub(r'Parser key "(.*?)"', r"Option '\1'", cause)
         cause = re.sub(r"<class '(\w+)'>", r"\1", cause).replace("a typing.Literal", "one of ")
-        if cause.endswith("'oct_weight' is not accepted"):
-            cause += ". It belongs to oct.yaml and oct_table.yaml"
         raise NicaError(
             f"{cause}.\nSee `{self.prog} --help`, `--model.help NAME` or `--data.help NAME`."
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from nica_lightning.analysis.baselines import BASELINES
 from nica_lightning.data.arrays import InMemory
@@ -32,12 +33,12 @@ def run(output: Path, quick: bool = False, data: str | None = None) -> None:
     returns = read_returns(data, quick)
     results = run_units(output, "table3", units(returns, quick), partial(score, returns))
     results["fit"] = results["method"] + (", " + results["prior"]).fillna("")
-    published = {prior: f"{figure:.3f}" for prior, figure in PUBLISHED.items()}
+    published = {prior: f"{value:.3f}" for prior, value in PUBLISHED.items()}
     lines = [
         {
             "fit": str(name),
             "published": published.get(rows["prior"].iloc[0], ""),
-            "MCC between seeds": f"{rows['mcc'].mean():.3f} ± {rows['mcc'].sem(ddof=0):.3f}",
+            "MCC between seeds": f"{rows['mcc'].mean():.3f} ± {stats.sem(rows['mcc'], ddof=0):.3f}",
         }
         for name, rows in results.groupby("fit", sort=False)
     ]
