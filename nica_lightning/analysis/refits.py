@@ -53,8 +53,11 @@ class Refitter:
         observations = self.data.observations
         return None if observations.are_images else observations.values[self.scored]
 
-    def refit(self, model: Model, part: str, attempt: int) -> Model:
-        """A new model with `model`'s settings, fitted to `part` from a start of its own."""
+    def refit(self, model: Model, part: str, attempt: int, limited: bool = True) -> Model:
+        """A new model with `model`'s settings, fitted to `part` from a start of its own.
+
+        Unless `limited`, it trains to its own end, whatever the Trainer's options.
+        """
         # Hashed, so that no refit shares the start of a run that was given the same small seed.
         entropy = np.random.SeedSequence([self.seed, attempt, list(self.splits).index(part)])
         start = int(entropy.generate_state(1)[0])
@@ -62,9 +65,10 @@ class Refitter:
             torch.default_generator.manual_seed(start)
             fresh = type(model)(**model.arguments)
         observations = replace(self.data.observations, split=self.splits[part])
+        data = InMemory(observations, self.data.batch_size)
         try:
             with warnings.catch_warnings(action="ignore", category=NicaWarning):  # Said once.
-                fit(fresh, InMemory(observations, self.data.batch_size), seed=start, **self.options)
+                fit(fresh, data, seed=start, **(self.options if limited else {}))
         except NicaError as error:
             raise NicaError(f"The refit on {part} failed. {error}") from error
         return fresh

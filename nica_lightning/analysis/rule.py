@@ -25,7 +25,7 @@ _CLEAR_SHAPE = 0.02
 _REASONS = {
     "unstable": "the halves disagree",
     "gaussian": "could be Gaussian noise, which has no single unmixing",
-    "dependent": "still tied to other sources",
+    "dependent": "tied to other sources, so it may be a blend or share their cause",
 }
 
 
@@ -61,6 +61,7 @@ def judge(
             "reliable": [not reason for reason in reasons],
             "reason": [reason or "passes every check" for reason in reasons],
             "non_gaussian": shaped,
+            "tied": faults["dependent"],
             "predictable_value": value,
             "predictable_size": size,
         }

@@ -73,7 +73,8 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     # Models that set redundant columns aside in different ways have densities in different units.
     if len(rows) < _STRETCHES or model.density.channels < len(model.scaling.shift):
         return {}
-    linear = refitter.refit(Flow("learned", n_components=len(model.order), max_depth=0), WHOLE, 0)
+    settings = Flow("learned", n_components=len(model.order), max_depth=0)
+    linear = refitter.refit(settings, WHOLE, 0, limited=False)
     assert isinstance(linear, Flow)
     values = refitter.data.observations.values
     ours, theirs = (of_rows(each, each.log_prob, values, rows) for each in (model, linear))

@@ -71,9 +71,11 @@ def reliability(trust: Facts | None) -> Finding:
     if len(good) == k:
         return Finding(question, f"All {k}." if k > 1 else "The only one.", rule, "good")
     if not good:
-        return Finding(question, f"None of the {k}.", f"Do not interpret them. {rule}", "bad")
+        return Finding(
+            question, f"None of the {k}.", f"Any of them may be an artefact. {rule}", "bad"
+        )
     names = ", ".join(good[:_MOST_NAMED]) + (", …" if len(good) > _MOST_NAMED else ".")
-    detail = f"Do not interpret the others. {rule}"
+    detail = f"The others may be artefacts of the fit. {rule}"
     return Finding(question, f"{len(good)} of {k}: {names}", detail, "mixed")
 
 
@@ -116,13 +118,16 @@ def independence(trust: Facts) -> Finding:
         return Finding(question, "Not tested.", "That takes two sources and more held-out rows.")
     figure = f"on {test['rows']:,} held-out rows (p = {test['p_value']:.3f})."
     if test["p_value"] > _SIGNIFICANT:
+        if tied := sum(row["tied"] for row in trust["sources"]):
+            more = f"Over all rows, however, {tied} can be partly predicted from the others."
+            return Finding(question, "Perhaps not.", f"No dependence shows {figure} {more}")
         return Finding(question, "As far as a test can tell.", f"No dependence shows {figure}")
     return Finding(
         question,
         "Not entirely.",
         f"Dependence remains {figure} It is strongest between {' and '.join(test['pair'])}, with a "
-        f"nonlinear correlation of {test['strength']:.2f}. That is usual in real data, whose "
-        "sources tend to be calm or agitated together.",
+        f"nonlinear correlation of {test['strength']:.2f}. Some is usual in real data, whose "
+        "sources tend to be calm or agitated together; much of it means that the model is wrong.",
     )
 
 

@@ -1,0 +1,105 @@
+"""The figures of docs/examples.md, with default settings.
+
+python benchmarks/real_data.py ecg foetal_ecg.dat [--picture ecg.png]
+python benchmarks/real_data.py eeg eeg_eye_state.csv
+python benchmarks/real_data.py stocks adj_close.csv
+"""
+
+import argparse
+import itertools
+import warnings
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from nica_lightning import NonlinearICA
+from nica_lightning.analysis.baselines import fastica
+from nica_lightning.data.files import log_returns, read_prices, read_table
+from nica_lightning.metrics.mcc import correlations, mcc
+
+FOETAL_LAGS = range(100, 126)
+ABDOMINAL, THORACIC = slice(0, 5), slice(5, 8)
+SPIKES = [898, 10386, 11509, 13179]
+
+
+def heartbeat(signals):
+    """The peak autocorrelation of each centred signal's square, over the foetal lags."""
+    power = (signals - signals.mean(0)) ** 2
+    power -= power.mean(0)
+    products = [(power[lag:] * power[:-lag]).sum(0) for lag in FOETAL_LAGS]
+    return np.max(products, axis=0) / (power**2).sum(0)
+
+
+def ecg(args):
+    x = read_table(args.path, exclude="x1").values
+    print(f"FastICA's best source: {heartbeat(fastica(x)).max():.3f}")
+    fits = [NonlinearICA(random_state=seed).fit(x) for seed in range(5)]
+    best = [heartbeat(ica.transform(x)).max() for ica in fits]
+    print("The best source, seeds 0 to 4:", np.round(best, 3))
+    ica = fits[0]
+    sources = ica.transform(x)
+    print("Each source, seed 0:", heartbeat(sources).round(2))
+    # The chest electrodes see the mother's heart alone, so her sources are loud when they are.
+    chest = ((x - x.mean(0))[:, THORACIC] ** 2).sum(1, keepdims=True)
+    maternal = correlations((sources - sources.mean(0)) ** 2, chest)[0] > 0.2
+    print("Maternal:", *ica.get_feature_names_out()[maternal])
+    cleaned = ica.inverse_transform(np.where(maternal, np.median(sources, axis=0), sources))
+    print("Abdominal channels as recorded:", heartbeat(x[:, ABDOMINAL]).round(2))
+    print("Without the maternal sources:  ", heartbeat(cleaned[:, ABDOMINAL]).round(2))
+    if args.picture:
+        figure = Figure(figsize=(9, 3.6), layout="constrained")
+        panels = figure.subplots(3, 2, sharex=True)
+        for j, pair in enumerate(panels):
+            for axes, values in zip(pair, (x, cleaned), strict=True):
+                axes.plot(values[:1000, j], linewidth=0.7)
+            pair[0].set_ylabel(f"x{j + 2}")
+        for side, title in enumerate(("As recorded", "Without the maternal sources")):
+            panels[0, side].set_title(title)
+            panels[-1, side].set_xlabel("row")
+        figure.savefig(args.picture)
+
+
+def eeg(args):
+    x = read_table(args.path, exclude="eyeDetection").values
+    clean = np.delete(x, SPIKES, axis=0)
+    spiked = NonlinearICA(random_state=0).fit(x)
+    for seed in (0, 1):
+        without = NonlinearICA(random_state=seed).fit_transform(clean)
+        print(
+            f"With against without spikes (seed {seed}): {mcc(spiked.transform(clean), without):.3f}"
+        )
+    print(f"FastICA: {mcc(np.delete(fastica(x), SPIKES, axis=0), fastica(clean)):.3f}")
+    describe("default", spiked, x)
+
+
+def stocks(args):
+    returns = log_returns(read_prices(args.path))
+    x = pd.DataFrame(returns.values, columns=returns.columns)
+    for name, depth in (("default", 8), ("linear", 0)):
+        fits = [NonlinearICA(max_depth=depth, random_state=seed).fit(x) for seed in range(10)]
+        pairs = [mcc(*two) for two in itertools.combinations([f.transform(x) for f in fits], 2)]
+        print(
+            f"{name}: ten seeds agree at {np.mean(pairs):.3f}, the worst pair at {min(pairs):.3f}"
+        )
+        describe(name, fits[0], x)
+
+
+def describe(name, ica, x):
+    keys = ("depth", "prior", "test_log_likelihood", "gain_over_linear", "gain_over_linear_se")
+    print(name, {key: ica.summary_[key] for key in keys})
+    trust = ica.stability(x).attrs
+    table = pd.DataFrame(trust["sources"]).drop(columns="reason")
+    nearest = np.abs(correlations(ica.transform(x), x)).argmax(0)
+    table["nearest_column"] = pd.DataFrame(x).columns[nearest]
+    print(table.round(2).to_string(index=False), trust["dependence"], sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("example", choices=["ecg", "eeg", "stocks"])
+    parser.add_argument("path")
+    parser.add_argument("--picture", help="for ecg, where to draw the cleaned channels")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    {"ecg": ecg, "eeg": eeg, "stocks": stocks}[args.example](args)

@@ -1,0 +1,183 @@
+"""The report, what it is drawn from, and cleaning."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.integrate import trapezoid
+
+from nica_lightning import NonlinearICA, load
+from nica_lightning.cli import main
+from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.figures import charts
+from nica_lightning.figures.sources import histograms
+from nica_lightning.figures.verdict import nonlinearity
+from nica_lightning.metrics.mcc import correlations
+from nica_lightning.runs import portrait
+
+NAMES = ["<script>document.title='run'</script>", '=1+1" onmouseover="x', "温度 $x^$ {{7*7}}"]
+FILE = "<img src=x onerror=alert(1)>&.csv"
+MIXING = np.array([[2.0, 1.0, 0.0], [-1.0, 0.5, 0.0], [0.3, 0.0, 100.0]])
+SOURCES = np.random.default_rng(0).gamma(2, size=(3000, 3)) * [1, -1, 1]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A judged run on a table with hostile names, a gap and a wild row."""
+    folder = tmp_path_factory.mktemp("report")
+    labels = pd.Index([f"=<b>{i}</b>" for i in range(1500)], name="@id")
+    table = pd.DataFrame(Synthetic("A", 3, 1500).read().values, labels, NAMES)
+    table.iloc[5, 0], table.iloc[9, 1] = np.nan, 1e9
+    table.to_csv(folder / FILE)
+    fit = ["fit", "--config", "table.yaml", "--model.max_depth", "1", "--model.prior", "laplace"]
+    main([*fit, "--data.path", str(folder / FILE), "--run_dir", str(folder / "run")])
+    main(["stability", str(folder / "run"), "--refits", "1"])
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def linear():
+    return NonlinearICA(prior="learned", max_depth=0, random_state=0).fit(SOURCES @ MIXING.T)
+
+
+def test_in_a_browser_the_verdict_comes_first_and_names_stay_text(run):
+    playwright = pytest.importorskip("playwright.sync_api")
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    if not (chromium := next(filter(None, found), None)):
+        pytest.skip("Chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto((run / "report.html").as_uri())
+        assert len(requests) == 1 and not errors
+        assert page.title() == f"Sources of {FILE}"
+        assert page.locator("script, img, [onmouseover], .x b").count() == 0
+        first = page.locator("h3").first
+        assert first.inner_text().startswith("Which sources can be trusted?")
+        assert first.bounding_box()["y"] < 250
+        assert "Did nonlinearity help? Yes." in page.inner_text("#verdict")
+        assert sorted(page.locator("#s1 .name").all_inner_texts()) == sorted(NAMES)
+        assert page.locator("#maps figcaption").all_inner_texts() == NAMES
+        assert "=<b>0</b>" in page.inner_text("#s1") and "off the chart" in page.inner_text(
+            "#sources"
+        )
+        assert page.locator("#stability td .badge").count() == 3
+        boxes = [path.bounding_box() for path in page.locator("path").all()]
+        assert len(boxes) >= 18 and min(box["width"] for box in boxes) > 100
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_the_report_is_rebuilt_from_the_folder_alone(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "report.html").unlink()
+    main(["report", str(copy / "checkpoints" / "best.ckpt")])
+    assert (copy / "report.html").read_bytes() == (run / "report.html").read_bytes()
+    (copy / "stability.json").write_text("{")
+    with pytest.raises(SystemExit):
+        main(["report", str(copy)])
+    assert "stability.json is damaged" in capsys.readouterr().err
+    assert (copy / "report.html").read_bytes() == (run / "report.html").read_bytes()
+
+
+def test_a_report_of_images_shows_traversals_and_claims_no_likelihood(tmp_path):
+    settings = "--data.n_samples 96 --data.image_size 16 --model.n_components 2"
+    main(f"fit --config blobs.yaml {settings} --trainer.max_epochs 1 --run_dir {tmp_path}".split())
+    main(["stability", str(tmp_path), "--refits", "1"])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.search(r'id="traversals".*?src="data:image/png;base64,iVBOR', page, re.DOTALL)
+    assert "no exact likelihood" in page and "Over time" not in page and "Histogram of s2" in page
+
+
+@pytest.mark.parametrize(
+    "summary, answer, why",
+    [
+        ({"depth": 1, "gain": 0.3, "helped": True}, "Yes.", "+0.300 ± 0.100"),
+        ({"depth": 1, "gain": 0.1, "helped": False}, "No.", "over two standard errors"),
+        ({"depth": 0, "gain": 0.3, "helped": False}, "No.", "kept a linear model"),
+        ({"depth": 5, "normalised": False}, "Not measured.", "not normalised"),
+        ({"depth": 1}, "Not measured.", "No rows were held out"),
+        ({"depth": 1, "test_log_likelihood": 0}, "Not measured.", "nica stability"),
+    ],
+)
+def test_nonlinearity_is_claimed_only_where_it_was_measured(summary, answer, why):
+    if "gain" in summary:
+        summary |= {"gain_over_linear": summary["gain"], "gain_over_linear_se": 0.1}
+        summary |= {"nonlinearity_helped": summary["helped"]}
+    finding = nonlinearity(summary)
+    assert finding.answer == answer and why in finding.detail
+
+
+def test_effects_are_the_mixing_matrix_in_units_of_each_column(linear):
+    x = SOURCES @ MIXING.T
+    found = linear.transform(x)
+    table = correlations(found, SOURCES)
+    true = np.abs(table).argmax(0)
+    sizes = np.sqrt(((SOURCES - np.median(SOURCES, axis=0)) ** 2).mean(0))
+    expected = (MIXING * sizes / x.std(0)[:, None]).T[true] * np.sign(table[true, range(3)])[
+        :, None
+    ]
+    np.testing.assert_allclose(portrait.effects(linear.model_, found, 3), expected, atol=0.06)
+
+
+def test_the_priors_line_follows_each_sources_own_order_and_sign(linear, monkeypatch):
+    found = linear.transform(SOURCES @ MIXING.T)
+    for exact in (True, False):
+        if not exact:  # As for a model that can only sample.
+            monkeypatch.setattr(portrait, "Flow", type(None))
+        for drawn in histograms(found, lambda grid: portrait.prior_density(linear.model_, grid)):
+            line = np.interp((drawn.edges[1:] + drawn.edges[:-1]) / 2, drawn.grid, drawn.prior)
+            assert trapezoid(drawn.prior, drawn.grid) == pytest.approx(1, abs=0.02)
+            assert np.abs(line - drawn.heights) @ np.diff(drawn.edges) < 0.15
+
+
+def test_a_columns_map_undoes_its_distortion():
+    mixed = np.random.default_rng(0).laplace(size=(3000, 2)) @ [[1.0, 0.7], [-0.6, 1.0]]
+    x = np.column_stack([np.ones(3000), np.arcsinh(2 * mixed)])
+    with pytest.warns(match="Constant|vary independently"):
+        ica = NonlinearICA(prior="laplace", max_depth=1, random_state=0).fit(x)
+    maps = portrait.channel_maps(ica.model_, ica.transform(x))
+    assert list(maps) == [1, 2]
+    for values, images in maps.values():
+        assert np.corrcoef(np.sinh(values), images)[0, 1] > 0.99 > np.corrcoef(values, images)[0, 1]
+
+
+@given(
+    st.lists(st.floats(-(2.0**40), 2.0**40, width=32) | st.just(np.nan), min_size=1, max_size=50),
+    st.integers(1, 30),
+)
+def test_any_series_is_drawn_inside_its_chart(values, repeats):
+    chart = charts.trace_chart(np.repeat([*values, 1.0], repeats), [])
+    assert re.fullmatch(r"(M\d+ \d+h0(L\d+ \d+)*)+", chart.paths["trace"])
+    assert max(map(int, re.findall(r"\d+", chart.paths["trace"]))) <= charts.SIZE
+    assert all(0 <= at <= 100 for at, _ in chart.up)
+
+
+def test_a_long_trace_keeps_its_spike_and_its_gap():
+    values = np.random.default_rng(0).uniform(size=100_000)
+    values[25_001], values[60_000:70_000] = 3, np.nan
+    path = charts.trace_chart(values, []).paths["trace"]
+    points = np.array(re.findall(r"(\d+) (\d+)", path), dtype=int)
+    assert points[points[:, 1].argmin(), 0] == 250 and path.count("M") == 2 and len(points) <= 800
+
+
+def test_dropping_a_source_removes_it_from_the_data_in_its_own_units(linear, tmp_path):
+    x = pd.DataFrame(SOURCES @ MIXING.T, columns=["x1", "x2", "x3"])
+    x.to_csv(tmp_path / "in.csv", index=False)
+    linear.save(tmp_path / "run")
+    name = f"s{np.abs(correlations(linear.transform(x.to_numpy()), SOURCES))[0].argmax() + 1}"
+    files = [str(tmp_path / part) for part in ("run", "in.csv", "out.csv")]
+    main(["reconstruct", *files[:2], "--drop", name, "--output", files[2]])
+    cleaned = pd.read_csv(files[2])
+    expected = np.column_stack([np.full(3000, np.median(SOURCES[:, 0])), SOURCES[:, 1:]]) @ MIXING.T
+    assert list(cleaned) == list(x)
+    assert (((cleaned - expected) ** 2).mean() ** 0.5 < 0.05 * x.std()).all()
+    np.testing.assert_allclose(load(files[0]).reconstruct(x), x, atol=1e-8)
+    with pytest.raises(ValueError, match=r"no source 's4'. Choose from s1 to s3"):
+        load(files[0]).reconstruct(x, ["s4"])
