@@ -47,6 +47,7 @@ def ecg(args):
     cleaned = ica.inverse_transform(np.where(maternal, np.median(sources, axis=0), sources))
     print("Abdominal channels as recorded:", heartbeat(x[:, ABDOMINAL]).round(2))
     print("Without the maternal sources:  ", heartbeat(cleaned[:, ABDOMINAL]).round(2))
+    describe("default", ica, x)
     if args.picture:
         figure = Figure(figsize=(9, 3.6), layout="constrained")
         panels = figure.subplots(3, 2, sharex=True)
@@ -66,9 +67,8 @@ def eeg(args):
     spiked = NonlinearICA(random_state=0).fit(x)
     for seed in (0, 1):
         without = NonlinearICA(random_state=seed).fit_transform(clean)
-        print(
-            f"With against without spikes (seed {seed}): {mcc(spiked.transform(clean), without):.3f}"
-        )
+        agreement = mcc(spiked.transform(clean), without)
+        print(f"With spikes (seed 0) against without (seed {seed}): {agreement:.3f}")
     print(f"FastICA: {mcc(np.delete(fastica(x), SPIKES, axis=0), fastica(clean)):.3f}")
     describe("default", spiked, x)
 
@@ -79,9 +79,7 @@ def stocks(args):
     for name, depth in (("default", 8), ("linear", 0)):
         fits = [NonlinearICA(max_depth=depth, random_state=seed).fit(x) for seed in range(10)]
         pairs = [mcc(*two) for two in itertools.combinations([f.transform(x) for f in fits], 2)]
-        print(
-            f"{name}: ten seeds agree at {np.mean(pairs):.3f}, the worst pair at {min(pairs):.3f}"
-        )
+        print(f"{name}: ten seeds agree at {np.mean(pairs):.3f}, at worst {min(pairs):.3f}")
         describe(name, fits[0], x)
 
 
@@ -92,7 +90,7 @@ def describe(name, ica, x):
     table = pd.DataFrame(trust["sources"]).drop(columns="reason")
     nearest = np.abs(correlations(ica.transform(x), x)).argmax(0)
     table["nearest_column"] = pd.DataFrame(x).columns[nearest]
-    print(table.round(2).to_string(index=False), trust["dependence"], sep="\n")
+    print(table.round(3).to_string(index=False), trust["dependence"], sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """What the commands print when they have finished."""
 
+import shlex
+
 from nica_lightning.analysis.baselines import BASELINES
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.observations import Observations
 from nica_lightning.theory import Theory
 from nica_lightning.training.fit import Result
 from nica_lightning.training.outputs import RECOVERY
+from nica_lightning.training.report import REPORT
 
 _MOST_BASELINE_ROWS = 20_000
 
@@ -31,6 +34,8 @@ def print_result(result: Result, observations: Observations) -> None:
     assert result.folder is not None
     if (result.folder / RECOVERY).exists():
         print(f"Picture: {result.folder / RECOVERY}")
+    print(f"Report: {result.folder / REPORT}")
+    print(f"To see which sources can be trusted: nica stability {shlex.quote(str(result.folder))}")
     print(f"Run folder: {result.folder}")
 
 

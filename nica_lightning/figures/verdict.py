@@ -47,7 +47,10 @@ def findings(summary: Facts, trust: Facts | None, linear_only: bool, images: boo
         found += [independence(trust), agreement(trust)]
     promise, reason = summary["theory"], summary["theory_reason"]
     question = "Does theory promise one answer?"
-    detail = f"For this model: {promise} ({reason})."
+    detail = (
+        "A model is identifiable if no other sources could explain unlimited data equally well. "
+        f"For this one: {promise} ({reason})."
+    )
     return [*found, Finding(question, _PROMISES[promise], detail)]
 
 
@@ -71,9 +74,7 @@ def reliability(trust: Facts | None) -> Finding:
     if len(good) == k:
         return Finding(question, f"All {k}." if k > 1 else "The only one.", rule, "good")
     if not good:
-        return Finding(
-            question, f"None of the {k}.", f"Any of them may be an artefact. {rule}", "bad"
-        )
+        return Finding(question, "None.", f"Any of them may be an artefact. {rule}", "bad")
     names = ", ".join(good[:_MOST_NAMED]) + (", …" if len(good) > _MOST_NAMED else ".")
     detail = f"The others may be artefacts of the fit. {rule}"
     return Finding(question, f"{len(good)} of {k}: {names}", detail, "mixed")

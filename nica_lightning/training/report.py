@@ -56,7 +56,7 @@ def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None
         columns=fitted.columns,
         images=len(model.structure()["shape"]) > 1,
         linear_only=asks_for_linear(model),
-        trust=_read(path / TRUST, _json),
+        trust=_read(path / TRUST, partial(_trust, k=len(model.order))),
         sources=sources,
     )
     if sources is None:
@@ -101,12 +101,19 @@ def _title(fitted: Fitted, path: Path) -> str:
 def _read(path: Path, reader: Any) -> Any:
     try:
         return reader(path) if path.is_file() else None
-    except (ValueError, KeyError) as error:
-        raise NicaError(f"{path} is damaged. Restore or delete it, and try again.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise NicaError(f"{path} is damaged, or from another run. Restore or delete it.") from error
 
 
 def _json(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_text(encoding="utf-8")))
+
+
+def _trust(path: Path, k: int) -> dict[str, Any]:
+    trust = _json(path)
+    if [row["source"] for row in trust["sources"]] != source_names(k):
+        raise ValueError("It judges other sources.")
+    return trust
 
 
 def _sources(path: Path, names: list[str]) -> pd.DataFrame:
