@@ -7,3 +7,5 @@ model:
     flip: true
 data:
   class_path: celeba
+trainer:
+  max_epochs: 24

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from nica_lightning import registry
 from nica_lightning.metrics.attributes import auc, best_sources
+from nica_lightning.networks.convolutional import PaperAutoencoder
 from nica_lightning.objectives.posterior import Posterior, gaussian_kl, laplace_kl
 from nica_lightning.objectives.pyramid import (
     centre_weights,
@@ -51,10 +52,10 @@ def test_kl_matches_quadrature(exact, family, loc, log_scale):
 def test_posterior_draws_and_kl(name, arguments, q_family, prior):
     n = 20_000
     spec = {"class_path": name, "init_args": arguments}
-    posterior = Posterior(registry.build("priors", spec), torch.tensor([[-0.7, 1.0]]).repeat(n, 1))
+    posterior = Posterior(registry.build("priors", spec), *torch.full((2, n, 1), -0.7))
     levels = (torch.arange(n)[:, None] + 0.5) / n
     z, kl = posterior.draw(levels)
-    q = q_family(-0.7, posterior.log_scale[0, 0].exp().item())
+    q = q_family(-0.7, math.exp(-0.7))
     np.testing.assert_allclose(z, q.ppf(levels.numpy()), atol=1e-4)
     assert posterior.variance[0, 0] == pytest.approx(q.var(), rel=1e-5)
     assert kl.mean() == pytest.approx(quadrature_kl(q, prior), abs=1e-3)
@@ -63,7 +64,7 @@ def test_posterior_draws_and_kl(name, arguments, q_family, prior):
 def test_sampled_kl_on_a_half_line():
     n = 20_000
     prior = registry.build("priors", "exponential")
-    posterior = Posterior(prior, torch.tensor([[0.3, 1.0]]).repeat(n, 1))
+    posterior = Posterior(prior, torch.full((n, 1), 0.3), torch.full((n, 1), -1.0))
     z, kl = posterior.draw((torch.arange(n)[:, None] + 0.5) / n)
     entropy = stats.differential_entropy(z[:, 0].double().numpy())
     assert z.min() > 0
@@ -72,7 +73,9 @@ def test_sampled_kl_on_a_half_line():
 
 def test_extreme_encodings_stay_finite_and_in_float32():
     encoded = torch.tensor([[1e4, -1e4, -1e4, 1e4]], dtype=torch.bfloat16, requires_grad=True)
-    posterior = Posterior(registry.build("priors", "laplace"), encoded)
+    net = PaperAutoencoder((1, 8, 8), 2, [4], "softplus")
+    net.encoder = torch.nn.Identity()
+    posterior = Posterior(registry.build("priors", "laplace"), *net.encode(encoded))
     z, kl = posterior.draw(torch.tensor([[2.0**-25, 1 - 2.0**-24]]))
     (z + kl).sum().backward()
     assert z.dtype == kl.dtype == torch.float32

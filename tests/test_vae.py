@@ -89,6 +89,15 @@ def test_bfloat16_keeps_the_draw_and_the_loss_in_float32():
     torch.testing.assert_close(rounded["loss"], exact["loss"], rtol=0.02, atol=0)
 
 
+def test_only_the_kl_term_moves_a_latents_origin_and_unit():
+    model, x, uniform = built(), noise(4, 3, 16, 16), torch.rand(4, 3)
+    before = model.losses(x, uniform)
+    model.net.units.data.uniform_(0.05, 0.1)
+    after = model.losses(x, uniform)
+    torch.testing.assert_close(after["reconstruction"], before["reconstruction"])
+    assert (after["kl"] - before["kl"]).abs().mean() > 0.1
+
+
 def test_ranks_share_out_the_noise_of_one_device():
     model = built()
     whole = model._uniform([1, 2], 7)
@@ -150,7 +159,7 @@ def test_the_second_step_unmixes_latents_and_is_invertible(monkeypatch):
 
     def posterior(x):
         z = (x[:, :, 0, 0] / 10 - 12.8) @ torch.tensor([[1.0, 1, 0], [1, -1, 0]])
-        return Posterior(model.prior, torch.cat([z, torch.full_like(z, -2.0)], dim=1))
+        return Posterior(model.prior, z, torch.full_like(z, -4.0))
 
     monkeypatch.setattr(model, "posterior", posterior)
     x = torch.from_numpy(images)

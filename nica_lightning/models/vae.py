@@ -20,6 +20,7 @@ from nica_lightning.theory import Theory, kink_theory
 
 _ACTIVE_NATS = 0.1
 _WARM_UP_STEPS = 100
+_FIRST_LOOK = 512
 _MOST_LATENTS = 4096
 
 
@@ -34,6 +35,8 @@ class VAE(Model):
         network: `patch` is small and quick; `paper` is the one of Manring and Huang.
         n_components: The number of latents.
         widths: The number of filters at each resolution, finest first.
+        dense: The widths of dense layers on each side of the latents. They help where a few
+            factors act very nonlinearly, as position does.
         kl_weight: The price of one nat per image, in mean error per pixel. Lower it to use more
             latents.
         mse_weight: The weight of the mean squared error.
@@ -65,10 +68,11 @@ class VAE(Model):
         network: Literal["patch", "paper"] = "patch",
         n_components: int = 64,
         widths: list[int] | None = None,
-        kl_weight: float = 1e-4,
+        dense: list[int] | None = None,
+        kl_weight: float = 3e-5,
         mse_weight: float = 0.0,
         pyramid_weight: float = 1.0,
-        pyramid_ratio: float = 0.5,
+        pyramid_ratio: float = 0.25,
         focus: float | None = None,
         flip: bool = False,
         refine: bool = True,
@@ -84,6 +88,8 @@ class VAE(Model):
         require(network in AUTOENCODERS, f"A VAE's network is patch or paper, not '{network}'.")
         self.widths = list(AUTOENCODERS[network].default_widths if widths is None else widths)
         require(min(self.widths, default=0) > 0, "widths must list positive numbers of filters.")
+        self.dense = list(dense or [])
+        require(min(self.dense, default=1) > 0, "dense must list positive numbers of units.")
         require(0 < n_components <= _MOST_LATENTS, f"n_components must be 1 to {_MOST_LATENTS}.")
         require(
             min(kl_weight, mse_weight, pyramid_weight, weight_decay, max_depth) >= 0,
@@ -113,11 +119,14 @@ class VAE(Model):
     def prepare(self, data: Data) -> None:
         require(data.observations.are_images, "A VAE needs images. For a table use table.yaml.")
         super().prepare(data)
+        rows = data.rows["train"]
+        some = data.observations.values[rows[:: -(-len(rows) // _FIRST_LOOK)]]
+        self.net.adapt(self._scaled(torch.from_numpy(np.array(some))))
 
     def build(self, structure: dict[str, Any]) -> None:
         shape, k = structure["shape"], self.n_components
         self.levels = pyramid_depth(*shape[1:])
-        self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation)
+        self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation, self.dense)
         self.net.to(memory_format=self.layout)  # type: ignore[call-overload]
         emphasis = centre_weights(shape[1], shape[2], self.focus) if self.focus else None
         self.register_buffer("emphasis", emphasis, persistent=False)
@@ -138,7 +147,7 @@ class VAE(Model):
             f"The model takes images of (channels, height, width) {self.net.shape}, not "
             f"{tuple(x.shape[1:])}. Set --data.image_size and --data.channels as in its run.",
         )
-        return Posterior(self.prior, self.net.encode(self._scaled(x)))
+        return Posterior(self.prior, *self.net.encode(self._scaled(x)))
 
     def encode(self, x: Tensor) -> Tensor:
         z = self.posterior(x).median
@@ -182,7 +191,7 @@ class VAE(Model):
         target = self._scaled(x)
         encoded = self.net.encode(target)
         with torch.autocast(x.device.type, enabled=False):
-            posterior = Posterior(self.prior, encoded)
+            posterior = Posterior(self.prior, *encoded)
             z, kl = posterior.draw(uniform)
         image = self.net.decode(z)
         with torch.autocast(x.device.type, enabled=False):

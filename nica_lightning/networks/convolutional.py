@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -11,6 +12,9 @@ from nica_lightning import registry
 from nica_lightning.registry import Spec
 
 _PATCH = 4
+# A little beyond the pixels' range, so that black and white need no infinite input to tanh.
+_REACH = 1.05
+_UNIT_SPEED = 10.0
 
 
 class _Nonlinearity(nn.Module):
@@ -26,13 +30,14 @@ class _Nonlinearity(nn.Module):
 
 
 class Autoencoder(nn.Module):
-    """An encoder to two numbers for each latent, and a decoder back.
+    """An encoder to a location and a log-scale for each latent, and a decoder back.
 
     Args:
         shape: An image's `(C, H, W)`.
         latents: The number of latents, `k`.
         widths: The number of filters at each resolution, finest first.
         activation: The hidden layers' activation.
+        dense: The widths of dense layers between the convolutions and the latents.
     """
 
     default_widths: tuple[int, ...]
@@ -40,23 +45,42 @@ class Autoencoder(nn.Module):
     decoder: nn.Sequential
 
     def __init__(
-        self, shape: Sequence[int], latents: int, widths: Sequence[int], activation: Spec
+        self,
+        shape: Sequence[int],
+        latents: int,
+        widths: Sequence[int],
+        activation: Spec,
+        dense: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.shape = tuple(shape)
+        self.shape, self.dense = tuple(shape), dense
         self.stride = self.layers(latents, widths, activation)
 
     def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
         """Create `encoder` and `decoder`. Returns the encoder's total stride."""
         raise NotImplementedError
 
+    def neck(self, inputs: int, outputs: int, activation: Spec, inward: bool) -> list[nn.Module]:
+        """The dense layers that lead to the latents, or away from them."""
+        sizes = [inputs, *(self.dense if inward else reversed(self.dense))]
+        layers: list[nn.Module] = []
+        for before, after in pairwise(sizes):
+            layers += [nn.Linear(before, after), _Nonlinearity(activation, after)]
+        return [*layers, nn.Linear(sizes[-1], outputs)]
+
     def grid(self, stride: int) -> tuple[int, int]:
         return math.ceil(self.shape[1] / stride), math.ceil(self.shape[2] / stride)
 
-    def encode(self, x: Tensor) -> Tensor:
-        """`(b, C, H, W)` to `(b, 2k)`."""
+    def adapt(self, x: Tensor) -> None:
+        """See some training images before the first step."""
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`(b, C, H, W)` to locations and log-scales, each `(b, k)` in float32."""
         below, right = (-side % self.stride for side in self.shape[1:])
-        return self.encoder(F.pad(x, (0, right, 0, below)) if below + right else x)
+        padded = F.pad(x, (0, right, 0, below)) if below + right else x
+        loc, raw = self.encoder(padded).float().chunk(2, dim=1)
+        # A clamp would stick at its bound, and no bound at all can overflow.
+        return loc, 4 * (raw / 4 + 0.25).tanh() - 3
 
     def decode(self, z: Tensor) -> Tensor:
         """`(b, k)` to `(b, C, H, W)`."""
@@ -64,11 +88,36 @@ class Autoencoder(nn.Module):
 
 
 class PatchAutoencoder(Autoencoder):
-    """Works on 4×4 patches, so that no layer runs at full resolution. It has no normalisation."""
+    """Works on 4×4 patches, so that no layer runs at full resolution. It has no batch statistics.
+
+    It models departures from the mean image. Each latent has a learned origin and unit, which the
+    encoder applies and the decoder undoes. Only the KL term moves them, so they match the latents
+    to the prior at once; through the weights, that weak gradient drowns in the image's.
+    """
 
     default_widths = (32, 64, 128)
 
+    mean: Tensor
+    spread: Tensor
+
+    def adapt(self, x: Tensor) -> None:
+        self.mean.copy_(x.mean(0))
+        self.spread.copy_((x - self.mean).square().mean().sqrt().clamp_min(0.01))
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        loc, log_scale = super().encode((x - self.mean) / self.spread)
+        origin, log_unit = _UNIT_SPEED * self.units
+        return (loc - origin) * log_unit.exp(), log_scale + log_unit
+
+    def decode(self, z: Tensor) -> Tensor:
+        origin, log_unit = _UNIT_SPEED * self.units
+        change = super().decode(z / log_unit.exp() + origin)
+        return _REACH * (change + (self.mean / _REACH).atanh()).tanh()
+
     def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
+        self.register_buffer("mean", torch.zeros(1, *self.shape))
+        self.register_buffer("spread", torch.ones(()))
+        self.units = nn.Parameter(torch.zeros(2, latents))
         stride = _PATCH * 2 ** (len(widths) - 1)
         patch, bottom = self.shape[0] * _PATCH**2, (widths[-1], *self.grid(stride))
         encoder = [
@@ -78,16 +127,15 @@ class PatchAutoencoder(Autoencoder):
         ]
         for fine, coarse in pairwise(widths):
             encoder += [nn.Conv2d(fine, coarse, 3, 2, 1), _Nonlinearity(activation, coarse)]
+        encoder += [nn.Flatten(), *self.neck(math.prod(bottom), 2 * latents, activation, True)]
         decoder = [
-            nn.Linear(latents, math.prod(bottom)),
+            *self.neck(latents, math.prod(bottom), activation, False),
             nn.Unflatten(1, bottom),
             _Nonlinearity(activation, widths[-1]),
         ]
         for coarse, fine in pairwise(reversed(widths)):
             decoder += [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), _Nonlinearity(activation, fine)]
-        self.encoder = nn.Sequential(
-            *encoder, nn.Flatten(), nn.Linear(math.prod(bottom), 2 * latents)
-        )
+        self.encoder = nn.Sequential(*encoder)
         last = nn.Conv2d(widths[0], patch, 3, padding=1)
         self.decoder = nn.Sequential(*decoder, last, nn.PixelShuffle(_PATCH))
         # Without normalisation, torch's default weights would shrink the signal at every layer.
@@ -117,16 +165,18 @@ class PaperAutoencoder(Autoencoder):
                 nn.BatchNorm2d(coarse),
                 _Nonlinearity(activation, coarse),
             ]
-        decoder = [nn.Linear(latents, math.prod(bottom)), nn.Unflatten(1, bottom)]
+        encoder += [nn.Flatten(), *self.neck(math.prod(bottom), 2 * latents, activation, True)]
+        decoder = [
+            *self.neck(latents, math.prod(bottom), activation, False),
+            nn.Unflatten(1, bottom),
+        ]
         for coarse, fine in pairwise([*reversed(widths), widths[0]]):
             decoder += [
                 nn.ConvTranspose2d(coarse, fine, 3, 2, 1, output_padding=1),
                 nn.BatchNorm2d(fine),
                 _Nonlinearity(activation, fine),
             ]
-        self.encoder = nn.Sequential(
-            *encoder, nn.Flatten(), nn.Linear(math.prod(bottom), 2 * latents)
-        )
+        self.encoder = nn.Sequential(*encoder)
         last = nn.Conv2d(widths[0], self.shape[0], 3, padding=1)
         self.decoder = nn.Sequential(*decoder, last, nn.Tanh())
         return stride

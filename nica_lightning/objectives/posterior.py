@@ -26,14 +26,13 @@ class Posterior:
 
     Args:
         prior: The prior.
-        encoded: The encoder's output `(b, 2k)`: locations, then unbounded log-scales.
+        loc: Locations `(b, k)`, before that map.
+        log_scale: The logarithms of their scales.
     """
 
-    def __init__(self, prior: Prior, encoded: Tensor) -> None:
+    def __init__(self, prior: Prior, loc: Tensor, log_scale: Tensor) -> None:
         self.prior, self.gaussian = prior, isinstance(prior, Gaussian)
-        self.loc, raw = encoded.float().chunk(2, dim=1)
-        # A clamp would stick at its bound, and no bound at all can overflow.
-        self.log_scale = 4 * (raw / 4 + 0.25).tanh() - 3
+        self.loc, self.log_scale = loc, log_scale
 
     @property
     def median(self) -> Tensor:

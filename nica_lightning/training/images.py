@@ -1,4 +1,4 @@
-"""What happens around the training of a model of images: its second step and its figures."""
+"""The figures and the attribute table of a fit to images."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,17 +14,12 @@ from nica_lightning.figures.images import grid, labelled_rows, write_picture
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Data
-from nica_lightning.training.refinement import Refine, of_rows, thinned
+from nica_lightning.training.refinement import of_rows, thinned
 
 _UPDATES = 5
 _EXAMPLES, _STEPS, _MOST_ROWS = 3, 7, 32
 # How many images of each part are encoded for the figures, during training and after it.
 _GLANCE, _FINAL = 1024, 20_000
-
-
-def image_callbacks(folder: Path | None) -> list[Callback]:
-    """The callbacks of a fit to images. Without a run folder there are no figures."""
-    return [Refine()] if folder is None else [Refine(), ImageFigures(folder)]
 
 
 class ImageFigures(Callback):
