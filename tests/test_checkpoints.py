@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from probes import Hooked
@@ -12,6 +13,11 @@ from small_runs import command, nica
 
 from nica_lightning import registry
 from nica_lightning.data import celeba
+from nica_lightning.data.table import Table
+from nica_lightning.models.flow import Flow
+from nica_lightning.priors.kinked import Laplace
+from nica_lightning.runs import checkpoint
+from nica_lightning.training.fit import fit
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +110,28 @@ def test_a_truncated_checkpoint_is_refused(share, run, capsys):
         assert "truncated or damaged" in message
 
 
+def test_a_path_that_starts_with_http_is_no_exception(run, contents, capsys):
+    """Lightning unpickles anything from such a path."""
+    torch.save(contents | {"extra": Bomb()}, "http.ckpt")
+    with pytest.raises(SystemExit):
+        nica(["fit", "--config", run / "config.yaml", "--ckpt_path", "http.ckpt"])
+    assert "more than weights and plain values" in capsys.readouterr().err
+    assert not Path("exploded").exists()
+
+
+@pytest.mark.parametrize("solver", ["adam", "fisher"])
+def test_arguments_from_python_are_saved_as_plain_values(solver):
+    np.save("rows.npy", np.random.default_rng(0).laplace(size=(200, 2)))
+    model = Flow(prior=Laplace(), solver=solver, lr=np.float64(0.01), max_depth=np.int64(1))
+    fit(model, Table(Path("rows.npy")), run_dir=Path("run"), seed=0, max_epochs=1)
+    for name in ("best", "last"):
+        header = checkpoint.read(f"run/checkpoints/{name}.ckpt")["nica"]
+        assert header["model"]["init_args"]["prior"]["class_path"] == "laplace"
+        assert header["data"]["init_args"]["path"] == "rows.npy"
+    model = Flow(**model.arguments)
+    assert len(fit(model, Table("rows.npy"), ckpt_path="run", max_epochs=2).history) == 2
+
+
 def test_a_damaged_training_state_is_refused(run, contents, capsys):
     del contents["callbacks"]
     torch.save(contents, BAD)
@@ -144,3 +172,14 @@ def test_a_checkpoint_cannot_start_a_download(given, contents, monkeypatch, caps
         nica(["validate", "--ckpt_path", BAD])
     assert "CelebA is not in anywhere" in capsys.readouterr().err
     assert not downloads
+
+
+def test_a_checkpoint_whose_tensors_were_on_a_gpu_opens_on_a_cpu(run, contents, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:5")
+        torch.save(contents, BAD)
+    assert b"cuda:5" in Path(BAD).read_bytes()
+    last = run / "checkpoints/last.ckpt"
+    assert nica(["validate", "--ckpt_path", BAD]) == nica(["validate", "--ckpt_path", last])
+    nica(["fit", "--config", run / "config.yaml", "--ckpt_path", BAD, "--trainer.max_epochs", 2])
+    assert checkpoint.read(BAD)["global_step"] == 2 * contents["global_step"]

@@ -1,5 +1,6 @@
 """Several real processes, over gloo, give what one gives."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -11,28 +12,43 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lightning import Callback
 from probes import seed_by_rank
 from processes import PATIENCE, Process, on_ranks, probe, succeeded
 from small_runs import KINDS, TRAINING_MEANS, assert_same_end, command, history, nica, resume
 
+from nica_lightning import registry
+from nica_lightning.data.blobs import Blobs
+from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.metrics.mcc import mcc
+from nica_lightning.models.flow import Flow
+from nica_lightning.models.vae import VAE
+from nica_lightning.networks import FLOW_NETWORKS
 from nica_lightning.runs import checkpoint
+from nica_lightning.training.fit import fit
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def runs(request, tmp_path_factory):
-    """The same command on one process and on two."""
-    kind, here = request.param, tmp_path_factory.mktemp(request.param)
-    nica(command(kind, here / "one", *probe("Witness", folder=here)))
-    alone = torch.load(here / "rank0.pt")
-    ranks = on_ranks(command(kind, here / "two", *probe("Witness", folder=here)))
-    assert "Run folder" in succeeded(ranks)
-    assert ranks[1].output == ""
-    return kind, here, alone, [torch.load(here / f"rank{rank}.pt") for rank in range(2)]
+@pytest.fixture(scope="module")
+def on_two(tmp_path_factory):
+    """For each kind, the folder that holds its unbroken run on two processes, as `two`."""
+
+    @functools.cache
+    def run(kind):
+        here = tmp_path_factory.mktemp(kind)
+        ranks = on_ranks(command(kind, here / "two", *probe("Witness", folder=here)))
+        assert "Run folder" in succeeded(ranks)
+        assert ranks[1].output == ""
+        return here
+
+    return run
 
 
-def test_two_processes_follow_one(runs):
-    kind, here, alone, (first, second) = runs
+@pytest.mark.parametrize("kind", KINDS)
+def test_two_processes_follow_one(kind, on_two, tmp_path):
+    here = on_two(kind)
+    nica(command(kind, here / "one", *probe("Witness", folder=tmp_path)))
+    alone = torch.load(tmp_path / "rank0.pt")
+    first, second = (torch.load(here / f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
 
     one, two = (pd.read_csv(here / name / "sources.csv") for name in ("one", "two"))
@@ -62,22 +78,22 @@ def test_two_processes_follow_one(runs):
 
 
 @pytest.mark.parametrize(("kind", "step"), [("fisher", 4), ("vae", 6)])
-def test_a_signal_to_any_rank_stops_all_and_they_resume(kind, step, tmp_path):
-    succeeded(on_ranks(command(kind, tmp_path / "whole")))
+def test_a_signal_to_any_rank_stops_all_and_they_resume(kind, step, on_two, tmp_path):
     # At the end of a batch, Lightning's own handler leaves the ranks waiting for each other.
     stop = probe("Interrupt", name="SIGTERM", step=step, rank=1, at_end=True)
     ranks = on_ranks(command(kind, tmp_path / "run", *stop))
     assert [rank.status for rank in ranks] == [-signal.SIGTERM] * 2
     assert checkpoint.read(tmp_path / "run/checkpoints/last.ckpt")["global_step"] == step + 1
     succeeded(on_ranks(resume(tmp_path / "run")))
-    assert_same_end(tmp_path / "run", tmp_path / "whole", but=TRAINING_MEANS)
+    assert_same_end(tmp_path / "run", on_two(kind) / "two", but=TRAINING_MEANS)
 
 
-def test_two_nodes_outlast_one_slow_download_and_share_one_folder(tmp_path, monkeypatch):
+def test_two_slurm_nodes_outlast_one_slow_download_and_share_one_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     args = "fit --model flow --model.max_depth 0 --data probes.Download --trainer.accelerator cpu"
     more = ["--data.folder", tmp_path, "--trainer.strategy", "{class_path: probes.Impatient}"]
-    succeeded(on_ranks([*args.split(), *more, *probe("Witness", folder=tmp_path)], 2, nodes=2))
+    more += probe("Witness", folder=tmp_path)
+    succeeded(on_ranks([*args.split(), *more], devices=2, nodes=2, slurm=True))
     assert sorted(path.name for path in tmp_path.glob("* by *")) == ["fetched by 0", "found by 2"]
     (folder,) = Path("runs").iterdir()
     assert {torch.load(f"rank{rank}.pt")["folder"] for rank in range(4)} == {str(folder)}
@@ -96,6 +112,7 @@ def test_ranks_share_out_the_rows_without_a_common_seed(tmp_path):
     ("options", "cause"),
     [
         ("--trainer.devices 2 --trainer.strategy ddp_spawn", "need the strategy ddp"),
+        ("--trainer.devices 2 --trainer.sync_batchnorm true", "needs GPUs"),
         ("--trainer.devices 0", "Check the --trainer options"),
     ],
 )
@@ -104,6 +121,38 @@ def test_unusable_devices_are_refused(options, cause, tmp_path, capsys):
         nica(command("adam", tmp_path / "run", *options.split()))
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+class Gradients(Callback):
+    def on_after_backward(self, trainer, model):
+        learned = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.unused = [name for name, p in learned.items() if p.grad is None]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"prior": name} for name in registry.names("priors")),
+        *({"network": name} for name in FLOW_NETWORKS),
+        {"n_components": 2},
+    ],
+    ids=str,
+)
+def test_adam_uses_every_parameter_of_a_flow_as_ddp_demands(options):
+    seen, data = Gradients(), Synthetic("L", 3, 60, holdout=False)
+    fit(Flow(solver="adam", **options), data, seed=0, max_steps=1, callbacks=[seen])
+    assert seen.unused == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"prior": "learned", "activation": "learned"}, {"prior": "gaussian"}, {"network": "paper"}],
+    ids=str,
+)
+def test_a_vae_uses_every_parameter_as_ddp_demands(options):
+    seen, model = Gradients(), VAE(n_components=2, widths=[8, 8], refine=False, **options)
+    fit(model, Blobs(4, 16, holdout=False), seed=0, max_steps=1, callbacks=[seen])
+    assert seen.unused == []
 
 
 def test_torchrun_without_the_device_count_is_refused(tmp_path):

@@ -100,7 +100,8 @@ def test_predict_gives_the_runs_sources_with_their_labels_and_gaps(tmp_path, mon
     table.iloc[3, 0] = np.nan
     table.to_csv("all.csv")
     table[:40].to_csv("some.csv")
-    nica(["fit", "--config", "table.yaml", "--data.path", "all.csv", "--model.max_depth", "0", "--run_dir", "run"])
+    args = "fit --config table.yaml --data.path all.csv --model.max_depth 0 --run_dir run"
+    nica(args.split())
     sources = pd.read_csv("run/sources.csv")
     assert "150 rows. Add --output" in nica(["predict", "--ckpt_path", "run"])
     for name, rows in (("all", 150), ("some", 40)):

@@ -3,11 +3,13 @@
 import io
 import json
 import os
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
+from lightning.fabric.utilities.apply_func import apply_to_collection
 
 from nica_lightning import registry
 from nica_lightning.atomic import replacing
@@ -97,6 +99,9 @@ def read(run: str | Path) -> dict[str, Any]:
 
 def write(checkpoint: dict[str, Any], path: Path) -> None:
     """Write beside `path` and rename."""
+    # Arguments given in Python reach optimisers and solvers too, and `read` would refuse these.
+    kinds = (np.generic, PurePath, registry.Part)
+    checkpoint = apply_to_collection(checkpoint, kinds, registry.plain)
     # Through a buffer, a full disk is an OSError; torch's own writer obscures it.
     buffer = io.BytesIO()
     torch.save(checkpoint, buffer)

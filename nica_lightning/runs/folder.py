@@ -10,6 +10,7 @@ import yaml
 
 from nica_lightning.atomic import PARTIAL, replacing
 from nica_lightning.errors import NicaError
+from nica_lightning.registry import plain
 
 CONFIG, SUMMARY, METRICS, SOURCES = "config.yaml", "summary.json", "metrics.csv", "sources.csv"
 LAST, BEST = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
@@ -65,4 +66,4 @@ def sweep(folder: Path) -> None:
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     with replacing(folder / SUMMARY) as partial:
-        partial.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        partial.write_text(json.dumps(plain(summary), indent=2) + "\n", encoding="utf-8")

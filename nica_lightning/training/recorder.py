@@ -10,7 +10,6 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from nica_lightning import registry
 from nica_lightning.data.files import write_table
 from nica_lightning.errors import NicaError
 from nica_lightning.models.base import Model
@@ -118,8 +117,6 @@ class Recorder(Checkpoint):
     ) -> None:
         assert isinstance(pl_module, Model)
         contents["nica"] = checkpoint.header(pl_module, *_described(trainer))
-        if self.best is not None:
-            self.best["structure"] = registry.plain(self.best["structure"])
 
     def _save(self, trainer: Trainer) -> None:
         assert self.folder is not None

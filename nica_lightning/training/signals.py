@@ -30,6 +30,8 @@ class Signals(Checkpoint):
     def __init__(self, recorder: Recorder | None = None) -> None:
         self.recorder = recorder
         self._received, self._training, self._stopping, self._first = 0, False, False, True
+        # Apart from `_received`, which may be another rank's word of the same key press.
+        self._interrupted = False
 
     @contextmanager
     def handled(self) -> Iterator[None]:
@@ -49,7 +51,8 @@ class Signals(Checkpoint):
         sys.exit(128 + self._received)  # The first process of a container outlives its signals.
 
     def _receive(self, number: int, _: Any) -> None:
-        insists = self._received == number == signal.SIGINT
+        insists = self._interrupted and number == signal.SIGINT
+        self._interrupted |= number == signal.SIGINT
         if self._stopping and not insists:
             return  # Launchers repeat SIGTERM, which must not cut the clean-up short.
         if self._training and self._first and not self._received:
@@ -66,7 +69,7 @@ class Signals(Checkpoint):
     def _advise(self) -> None:
         last = self.recorder.last if self.recorder else None
         if last is not None and self._first:
-            config = folder.folder_of(last) / folder.CONFIG
+            config = last.parents[1] / folder.CONFIG
             command = shlex.join(["nica", "fit", "--config", str(config), "--ckpt_path", str(last)])
             print(f"Stopped. Resume with:\n  {command}", file=sys.stderr, flush=True)
 

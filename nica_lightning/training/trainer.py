@@ -57,7 +57,7 @@ def make_trainer(callbacks: list[Callback], /, **options: Any) -> Trainer:
     }
     try:
         trainer = Trainer(**options)
-        _check_strategy(trainer)
+        _check_strategy(trainer, bool(options.get("sync_batchnorm")))
     except (MisconfigurationException, ValueError) as error:
         raise NicaError(f"{' '.join(str(error).split())} Check the --trainer options.") from error
     # Lightning's handler turns SIGTERM into status 0, and under DDP it starts a broadcast that the
@@ -71,7 +71,7 @@ def has_own_bar(options: dict[str, Any]) -> bool:
     return any(isinstance(callback, ProgressBar) for callback in _listed(options.get("callbacks")))
 
 
-def _check_strategy(trainer: Trainer) -> None:
+def _check_strategy(trainer: Trainer, sync_batchnorm: bool) -> None:
     strategy = trainer.strategy
     if isinstance(strategy, SingleDeviceStrategy):
         return
@@ -81,6 +81,7 @@ def _check_strategy(trainer: Trainer) -> None:
         "Several devices need the strategy ddp, from `nica fit` or a script. "
         "Spawning, forking and sharding are not supported.",
     )
+    require(not sync_batchnorm or strategy.root_device.type != "cpu", "sync_batchnorm needs GPUs.")
     environment = strategy.cluster_environment  # type: ignore[attr-defined]
     environment.validate_settings(trainer.num_devices, trainer.num_nodes)
 

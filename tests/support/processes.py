@@ -1,5 +1,6 @@
 """Runs `nica` in real processes, forked from a server that has imported it once."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -12,7 +13,9 @@ PATIENCE = 600
 """Seconds. Only a hang takes this long, however busy the machine is."""
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["nica_lightning.cli.lightning", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(
+    ["nica_lightning.cli.lightning", "torch._dynamo", "matplotlib.backends.backend_agg", "wandb"]
+)
 
 
 class Process:
@@ -37,6 +40,7 @@ class Process:
 def _main(args, env, cwd, log, before):
     from nica_lightning.cli import main
 
+    gc.freeze()  # A collection would copy every page that is shared with the server.
     os.environ.clear()
     os.environ.update({name: value for name, value in env.items() if value is not None})
     os.chdir(cwd)
@@ -54,12 +58,20 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def on_ranks(args, devices=2, nodes=1, before=None):
+def _place(node, device, devices, nodes, slurm):
+    if not slurm:
+        return {"NODE_RANK": str(node), "LOCAL_RANK": str(device)}
+    place = {"NODEID": node, "LOCALID": device, "PROCID": node * devices + device}
+    job = {"NNODES": nodes, "NTASKS_PER_NODE": devices, "NTASKS": nodes * devices, "JOB_NAME": "a"}
+    return {f"SLURM_{name}": str(value) for name, value in (place | job).items()}
+
+
+def on_ranks(args, devices=2, nodes=1, before=None, slurm=False):
     """The finished ranks of one job, started as a cluster's launcher starts them."""
     args = [*args, "--trainer.devices", devices, "--trainer.num_nodes", nodes]
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     ranks = [
-        Process(args, env | {"NODE_RANK": str(node), "LOCAL_RANK": str(device)}, before)
+        Process(args, env | _place(node, device, devices, nodes, slurm), before)
         for node in range(nodes)
         for device in range(devices)
     ]
