@@ -1,8 +1,8 @@
 """Calibrate `nica stability` where the true sources are known.
 
-    python benchmarks/trust.py [--sets 2] [--output results/trust]
+    python benchmarks/trust.py [--sets 1] [--output results/trust]
 
-It takes about seven CPU minutes for each set, and goes on from where it was stopped.
+It takes about eight CPU minutes for each set, and goes on from where it was stopped.
 """
 
 import argparse
@@ -82,13 +82,13 @@ def line(name, rows):
         "Sources": str(len(rows)),
         "Right": str((rows["truth"] > RIGHT).sum()),
         "Called reliable": called(rows["reliable"].astype(bool)),
-        "By the halves' agreement alone": called(rows["stability"] >= STABLE),
+        "Stable, whatever the other checks say": called(rows["stability"] >= STABLE),
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=2, help="data sets of each kind")
+    parser.add_argument("--sets", type=int, default=1, help="data sets of each kind")
     parser.add_argument("--output", type=Path, default=Path("results/trust"))
     args = parser.parse_args()
     usual = {"k": 5, "n": 10_000, "gaussian": 0, "memory": 0.0, "max_depth": 8}
