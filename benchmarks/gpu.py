@@ -30,6 +30,7 @@ QUICK = {
 def summary(job, accelerator, devices):
     with tempfile.TemporaryDirectory() as folder:
         place = ["--trainer.accelerator", accelerator, "--trainer.devices", str(devices)]
+        place += ["--trainer.enable_progress_bar", "false"]
         command = [sys.executable, "-m", "nica_lightning", "fit", *job.split(), *place]
         subprocess.run([*command, "--run_dir", folder], check=True, stdout=subprocess.DEVNULL)
         return json.loads((Path(folder) / "summary.json").read_text())

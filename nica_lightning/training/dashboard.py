@@ -1,5 +1,7 @@
 """A Weights & Biases workspace for the keys that `tracking` logs."""
 
+from typing import Any
+
 import wandb
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces import workspaces
@@ -17,7 +19,7 @@ def workspace(project: str, entity: str) -> workspaces.Workspace:
     def picture(title: str, name: str) -> panels.MediaBrowser:
         return panels.MediaBrowser(title=title, media_keys=[f"figures/{name}"], num_columns=1)
 
-    sections: dict[str, list[panels.interface.Panel]] = {
+    sections: dict[str, list[Any]] = {
         "Training": [
             lines("Loss", "train_loss", "val_loss"),
             lines("Nonlinear blocks", "depth"),

@@ -126,7 +126,7 @@ def _conclude(
     if recorder.folder is not None:
         write_outputs(recorder.folder, model, data, summary)
     # A model that held on to its Trainer would keep the data alive, and could not be pickled.
-    model.cpu().trainer = None  # type: ignore[assignment]
+    model.cpu().trainer = None
     return Result(summary, recorder.history, recorder.folder)
 
 
