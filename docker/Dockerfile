@@ -10,7 +10,7 @@ RUN apt-get update \
 ARG TORCH_INDEX=https://pypi.org/simple
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision
 
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY configs /src/configs
 COPY nica_lightning /src/nica_lightning
 RUN pip install --no-cache-dir /src

@@ -87,7 +87,7 @@ def fit(
     if run_dir is not None:
         # The last three, and the tracker, are `Checkpoint`s, which Lightning calls in this order
         # and only after the model has logged its epoch.
-        callbacks = [Refine(), _Figures(recorder), Position(), recorder, signals]
+        callbacks = [Refine(), ImageFigures(recorder), Position(), recorder, signals]
     if progress and not has_own_bar(options):
         callbacks.append(ProgressBar())
     with signals.handled(), hushed(), _seeded(seed), ExitStack() as closing:
@@ -190,15 +190,3 @@ def _seeded(seed: int | None) -> Iterator[None]:
         if seed is not None:
             torch.default_generator.manual_seed(seed)
         yield
-
-
-class _Figures(ImageFigures):
-    """The figures of a fit to images, in the folder that the recorder claims as the fit starts."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-
-    def write(self, model: Model, data: Any, final: bool) -> Any:
-        assert self.recorder.folder is not None
-        self.folder = self.recorder.folder
-        return super().write(model, data, final) if data.observations.are_images else None

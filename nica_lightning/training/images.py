@@ -14,6 +14,7 @@ from nica_lightning.figures.images import grid, labelled_rows, write_picture
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Data
+from nica_lightning.training.recorder import Recorder
 from nica_lightning.training.refinement import of_rows, thinned
 
 _UPDATES = 5
@@ -25,8 +26,14 @@ _GLANCE, _FINAL = 1024, 20_000
 class ImageFigures(Callback):
     """Writes `figures/*.png` and `attributes.csv` a few times during training, and at its end."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    @property
+    def folder(self) -> Path:
+        """The run folder, which is known only once the fit has started."""
+        assert self.recorder.folder is not None
+        return self.recorder.folder
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epochs, done = trainer.max_epochs or -1, trainer.current_epoch + 1
@@ -42,6 +49,8 @@ class ImageFigures(Callback):
 
     def write(self, model: Model, data: Data, final: bool) -> pd.DataFrame | None:
         """Write everything, leaving the model and the random generators as they were."""
+        if not data.observations.are_images:
+            return None
         training = model.training
         model.eval()
         with torch.random.fork_rng(devices=[]), torch.no_grad():
