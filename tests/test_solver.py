@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from scipy import optimize
+from scipy import optimize, signal
 
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.mixings import mix
@@ -125,6 +125,15 @@ def test_a_mixture_of_binary_signals_is_unmixed():
     rng = np.random.default_rng(1)
     s = rng.integers(0, 2, (1000, 3)).astype(float)
     assert fitted(table(mix(s, "L", rng), s))[1]["mcc"] > 0.99
+
+
+def test_a_block_does_not_stand_in_for_the_shapes_of_slow_waves():
+    rng, t = np.random.default_rng(4), np.linspace(0, 8, 2000)
+    s = np.c_[np.sin(2 * t), np.sign(np.sin(3 * t)), signal.sawtooth(2 * np.pi * t)]
+    s += 0.2 * rng.standard_normal(s.shape)
+    s /= s.std(0)
+    summary = fit(Flow(), table(mix(s, "L", rng), s), seed=4).summary
+    assert summary["depth"] == 0 and summary["mcc"] > 0.99
 
 
 def test_max_depth_caps_the_search():

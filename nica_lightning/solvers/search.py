@@ -103,7 +103,9 @@ class Search:
             return (yield from self._conclude(flexible))
 
         learned = yield _with_prior(shallow, "learned")
-        if not (beats(learned, shallow) or beats(flexible, shallow)):
+        # A block can stand in for the sources' shapes, so it must beat the flexible linear model.
+        in_doubt = depth_of(shallow) > 0 and not beats(shallow, flexible)
+        if not (in_doubt or beats(learned, shallow) or beats(flexible, shallow)):
             yield from self._grow(shallow)
             return (yield from self._conclude(flexible))
 
