@@ -31,8 +31,6 @@ from nica_lightning.training.report import write_report
 
 Seed = int | np.random.RandomState | None
 
-_ROWS = "data.parquet"
-
 
 class NonlinearICA(TransformerMixin, BaseEstimator):
     """Nonlinear independent component analysis, by a flow that chooses its own depth and prior.
@@ -165,8 +163,11 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
             found = self._observations(X)
             found.labels = X.index if isinstance(X, pd.DataFrame) and X.index.nlevels == 1 else None
             sources = self._fitted().transform(found)
-            table = Table(str(path.absolute() / _ROWS), columns)
-            require(not (path / _ROWS).exists(), f"{path / _ROWS} exists. Choose another folder.")
+            table = Table(str(path.absolute() / folder.ROWS), columns)
+            require(
+                not (path / folder.ROWS).exists(),
+                f"{path / folder.ROWS} exists. Choose another folder.",
+            )
         data = registry.spec_of(table)
         config: dict[str, Any] = {"model": registry.spec_of(self.model_), "data": data}
         if isinstance(self.random_state, Integral):
@@ -176,7 +177,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         folder.write_summary(path, self.summary_)
         write_table(self.history_, path / folder.METRICS)
         if sources is not None:
-            write_table(pd.DataFrame(found.values, found.labels, columns), path / _ROWS)
+            write_table(pd.DataFrame(found.values, found.labels, columns), path / folder.ROWS)
             write_table(sources, path / folder.SOURCES)
         write_report(path, Fitted(self.model_, data, columns), sources)
 

@@ -1,10 +1,17 @@
 """What a datamodule reads, and what a model may ask of a datamodule."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
+
+Rows = TypeVar("Rows", bound=Any)
+
+
+def thinned(rows: Rows, most: int) -> Rows:
+    """At most `most` of `rows`, evenly spread."""
+    return rows[:: max(1, -(-len(rows) // most))]
 
 
 @dataclass
@@ -34,6 +41,18 @@ class Observations:
     @property
     def are_images(self) -> bool:
         return self.values.ndim == 4
+
+    def fingerprint(self) -> list[float]:
+        """The number of rows and their mean size in a few stretches, to tell other data by."""
+        some = thinned(self.values, 256 if self.are_images else 65_536)
+        sizes = np.abs(np.nan_to_num(some, posinf=0, neginf=0))
+        stretches = np.array_split(sizes, min(len(sizes), 4))
+        return [len(self.values), *(float(stretch.mean()) for stretch in stretches)]
+
+    def has_fingerprint(self, other: list[float]) -> bool:
+        """Another machine may round, or decode a JPEG, a little differently."""
+        own, tolerance = self.fingerprint(), 1e-2 if self.are_images else 1e-6
+        return own[0] == other[0] and np.allclose(own, other, rtol=tolerance, atol=0)
 
 
 class Data(Protocol):

@@ -8,7 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import PurePath
 from typing import Any, Self
 
-from nica_lightning.errors import NicaError, warn
+from nica_lightning.errors import NicaError, require, warn
 
 Spec = str | dict[str, Any]
 """A short name, or `{"class_path": name, "init_args": {...}}`."""
@@ -128,11 +128,11 @@ def split(spec: Spec) -> tuple[str, dict[str, Any]]:
 def build(kind: str, spec: Spec | Part) -> Any:
     """A new part from a spec. An instance is copied, so that training leaves it unchanged."""
     if isinstance(spec, Part):
-        return copy.deepcopy(spec)
+        return _initialised(copy.deepcopy(spec))
     name, arguments = split(spec)
     cls = resolve(kind, name)
     try:
-        return cls(**arguments)
+        return _initialised(cls(**arguments))
     except TypeError as error:
         parameters = inspect.signature(cls.__init__).parameters
         accepted = [p for p in parameters if p not in ("self", "args", "kwargs")]
@@ -140,6 +140,15 @@ def build(kind: str, spec: Spec | Part) -> Any:
             f"The {KINDS[kind][0]} '{name}' cannot be built from {arguments}: {error}. "
             f"Its arguments are: {', '.join(accepted) or 'none'}."
         ) from error
+
+
+def _initialised(part: Part) -> Part:
+    # torch's and Lightning's constructors both leave private attributes.
+    require(
+        any(name.startswith("_") for name in vars(part).keys() - {"_given"}),
+        f"{type(part).__name__}.__init__ must call super().__init__() first.",
+    )
+    return part
 
 
 def spec_of(part: Part) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from nica_lightning.models.flow import Flow
 from nica_lightning.packaged import config_names
 
 TRUTH = Synthetic("A", 3, 1500).read()
+TABLE = "fit --config table.yaml --data.path data.csv"
 
 
 def nica(command):
@@ -85,6 +86,37 @@ def test_transform_gives_the_fits_numbers(here, tmp_path, run):
     assert (tmp_path / "s.csv").read_text() == (here / "run/sources.csv").read_text()
 
 
+def test_results_keep_a_frames_index_and_an_array_is_told_the_order(here):
+    fitted, frame = load("run"), pd.DataFrame(TRUTH.values, columns=list("abc")).iloc[700::3]
+    for rows in (frame, frame.set_index([frame.index % 2, frame.index])):
+        sources = fitted.transform(rows)
+        assert sources.index.equals(rows.index)
+        pd.testing.assert_frame_equal(fitted.inverse_transform(sources), rows)
+    with pytest.warns(UserWarning, match="taken as 'a', 'b', 'c'"):
+        fitted.transform(TRUTH.values)
+
+
+def test_a_search_that_is_cut_short_says_so(here, tmp_path, capsys):
+    nica(f"{TABLE} --trainer.max_epochs 1 --run_dir {tmp_path}")
+    assert "early candidate" in capsys.readouterr().err
+    assert json.loads((tmp_path / "summary.json").read_text())["cut_short"]
+
+
+def test_other_rows_are_not_taken_for_the_runs_own(fitted, tmp_path, capsys):
+    run, path = tmp_path / "run", tmp_path / "data.csv"
+    table = pd.read_csv(fitted / "data.csv", index_col=0)[:300]
+    table.to_csv(path)
+    nica(f"fit --config table.yaml --data.path {path} --model.max_depth 0 --run_dir {run}")
+    before = (run / "sources.csv").read_text()
+    (5 * table).to_csv(path)
+    with pytest.raises(SystemExit, match="1"):
+        nica(f"fit --config {run}/config.yaml --ckpt_path {run}")
+    assert "--init_from" in capsys.readouterr().err
+    assert (run / "sources.csv").read_text() == before
+    nica(f"stability {run} --refits 1")
+    assert "has changed" in capsys.readouterr().err
+
+
 def test_samples_look_like_the_data(here, tmp_path):
     nica(f"sample run --n 3000 --output {tmp_path}/x.csv")
     drawn = pd.read_csv(tmp_path / "x.csv")
@@ -138,9 +170,6 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypa
     assert all(value.isfinite().all() for value in kept["state_dict"].values())
 
 
-TABLE = "fit --config table.yaml --data.path data.csv"
-
-
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -163,6 +192,14 @@ TABLE = "fit --config table.yaml --data.path data.csv"
         ("validate", "--ckpt_path"),
         ("transform absent data.csv --output s.csv", "no run folder"),
         ("transform run data.csv --output data.csv", "overwrite the input"),
+        ("sample run --output data.csv", "overwrite the run's data"),
+        ("transform run data.csv --output run/sources.csv", "overwrite a file of the run"),
+        ("predict --ckpt_path run --output run/metrics.csv", "overwrite a file of the run"),
+        ("sample run --seed -1 --output s.csv", "seed"),
+        (f"{TABLE} --seed_everything -1", "seed"),
+        (f"{TABLE} --trainer.devices abc", "--trainer"),
+        (f"{TABLE} --model.max_depth 0 --model.depth 3", "max_depth"),
+        ("fit --config run/config.yaml --ckpt_path run --data.exclude c", "'c'"),
         ("transform run run/metrics.csv --output s.csv", "'a'"),
         ("reconstruct run data.csv --drop s4 --output s.csv", "s1 to s3"),
         ("sample run --n 0 --output s.csv", "1 to"),

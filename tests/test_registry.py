@@ -86,6 +86,36 @@ def test_a_prior_needs_only_log_prob():
         model.sample(1)
 
 
+def prior_of(log_prob, **attributes):
+    return type("Own", (Prior,), {"log_prob": staticmethod(log_prob), **attributes})()
+
+
+@pytest.mark.parametrize("constant", [0, 5])
+def test_a_constant_left_out_of_a_prior_changes_no_likelihood(constant):
+    data = Synthetic("L", 2, 500)
+    own, exact = (
+        fit(Flow(prior=prior, max_depth=0), data, seed=0).summary
+        for prior in (prior_of(lambda s: constant - s.abs()), "laplace")
+    )
+    for name in ("test_log_likelihood", "gain_over_linear"):
+        assert own[name] == pytest.approx(exact[name], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("prior", "cause"),
+    [
+        (prior_of(lambda s: s.abs()), "Check its sign"),
+        (prior_of(lambda s: -s.abs().sum(-1)), "Do not sum"),
+        (prior_of(lambda s: -np.abs(s.numpy())), "torch tensor"),
+        (prior_of(lambda s: s.log() - s), "support"),
+        (prior_of(lambda s: -s.abs(), __init__=lambda self: None), "super"),
+    ],
+)
+def test_a_slip_in_a_prior_is_named(prior, cause):
+    with pytest.raises(NicaError, match=cause):
+        fit(Flow(prior=prior), Synthetic("L", 2, 200))
+
+
 def test_the_manuals_model_works_in_every_command_that_it_promises(site, tmp_path, monkeypatch):
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
     source = page.partition("```python")[2].partition("```")[0]

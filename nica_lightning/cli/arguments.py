@@ -18,7 +18,7 @@ _PART = re.compile(
 )
 _PARTS = ("prior", "activation")
 PART_KEYS = [f"{section}.init_args.{part}" for section in _SECTIONS for part in _PARTS]
-_FLOW = "nica_lightning.models.flow.Flow"
+_FLOW = ("flow", "nica_lightning.models.flow.Flow")
 _SWITCHES = ("-h", "--help", "--print_config", "--model.help", "--data.help")
 
 Option = tuple[str, str | None]
@@ -63,8 +63,8 @@ def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]
                 parts[section, key] = settings[key] = _folded(settings[key])
         args.append(f"--config={json.dumps(config)}")
         model = config.get("model", {}).get("class_path", model)
-    if "--model.oct_weight" in dict(options) and model == _FLOW:
-        options = [("--model", "oct_flow"), *options]  # The flow plus that penalty.
+    if "--model.oct_weight" in dict(options) and dict(options).get("--model", model) in _FLOW:
+        options = [*options, ("--model", "oct_flow")]  # The flow plus that penalty.
     for flag, value in sorted(options, key=lambda option: option[0][2:] not in _SECTIONS):
         section = flag[2:].removesuffix(".help").removesuffix(".class_path")
         if value is not None and section in _SECTIONS:

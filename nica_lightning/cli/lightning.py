@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from nica_lightning import registry
 from nica_lightning.cli.arguments import Option, options_in, read_config, rewritten
+from nica_lightning.cli.overwriting import require_safe
 from nica_lightning.cli.parser import CLI, parse
 from nica_lightning.cli.results import print_figures, print_result
 from nica_lightning.data.base import DataModule
@@ -58,7 +59,7 @@ def run(command: str, args: list[str]) -> None:
             return
         data = cli.datamodule if stored is None else _stored_data(stored, cli, flags)
         if command == "predict":
-            _predict(cli, contents, data)
+            _predict(cli, str(path), contents, data)
         else:
             print_figures(evaluate(command, contents, data, **cli.trainer_options()))
     except MisconfigurationException as error:
@@ -83,12 +84,10 @@ def _stored_data(spec: dict[str, Any], cli: CLI, flags: list[Option]) -> DataMod
     return registry.build("datamodules", spec | {"init_args": spec["init_args"] | changed})
 
 
-def _predict(cli: CLI, contents: dict[str, Any], data: DataModule) -> None:
-    output, source = cli.config["output"], getattr(data, "path", None)
-    require(
-        not (output and source and Path(output).resolve() == Path(source).resolve()),
-        f"--output {output} would overwrite the input. Choose another name.",
-    )
+def _predict(cli: CLI, run: str, contents: dict[str, Any], data: DataModule) -> None:
+    output = cli.config["output"]
+    if output is not None:
+        require_safe(output, run, checkpoint.data_spec(data))
     sources = predict(contents, data, **cli.trainer_options())
     if sources is None:
         return

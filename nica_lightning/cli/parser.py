@@ -9,7 +9,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from nica_lightning.cli.arguments import PART_KEYS, unfolded
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import NicaError
+from nica_lightning.errors import NicaError, require
 from nica_lightning.models.base import Model
 from nica_lightning.training.trainer import DEFAULTS, hushed
 
@@ -48,6 +48,11 @@ class CLI(LightningCLI):
         parser.add_argument("--wandb_checkpoint", type=bool, default=False, help=purpose)
         if parser.prog.endswith("predict"):
             parser.add_argument("--output", type=str | None, help="The table of sources to write.")
+
+    def _set_seed(self) -> None:
+        seed = self.config["seed_everything"]
+        require(0 <= seed < 2**32, f"--seed_everything must be 0 to {2**32 - 1}, not {seed}.")
+        super()._set_seed()
 
     def before_instantiate_classes(self) -> None:
         # So that the run finds its data from any working directory.

@@ -4,7 +4,7 @@ import shlex
 
 from nica_lightning.analysis.baselines import BASELINES
 from nica_lightning.metrics.mcc import mcc
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, thinned
 from nica_lightning.theory import Theory
 from nica_lightning.training.fit import Result
 from nica_lightning.training.outputs import RECOVERY
@@ -27,10 +27,11 @@ def print_result(result: Result, observations: Observations) -> None:
     if "mcc" in summary:
         print(f"MCC {summary['mcc']:.3f} (Spearman {summary['mcc_spearman']:.3f})")
     if observations.sources is not None and not observations.are_images:
-        rows = slice(None, None, len(observations.values) // _MOST_BASELINE_ROWS + 1)
+        x = thinned(observations.values, _MOST_BASELINE_ROWS)
+        true = thinned(observations.sources, _MOST_BASELINE_ROWS)
         for name, baseline in BASELINES.items():
-            found = baseline(observations.values[rows], summary["n_sources"])
-            print(f"MCC {mcc(found, observations.sources[rows]):.3f} for {name}")
+            found = baseline(x, summary["n_sources"])
+            print(f"MCC {mcc(found, true):.3f} for {name}")
     assert result.folder is not None
     if (result.folder / RECOVERY).exists():
         print(f"Picture: {result.folder / RECOVERY}")

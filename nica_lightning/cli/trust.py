@@ -71,11 +71,13 @@ def _data(path: Path, fitted: Fitted) -> DataModule:
         f"{path} was saved without its data. In Python, call ica.stability(X), or save it with "
         "ica.save(FOLDER, X).",
     )
+    if (path / folder.ROWS).is_file():  # The run's own copy moves with its folder.
+        spec = spec | {"init_args": spec["init_args"] | {"path": str(path / folder.ROWS)}}
     data: DataModule = registry.build("datamodules", spec)
     data.fitted_columns = fitted.columns
     data.prepare_data()
     data.setup()
-    now = len(data.observations.values)
-    if (then := read_summary(path).get("n_rows", now)) != now:
-        warn(f"The data had {then:,} rows when it was fitted, and is judged on its {now:,} now.")
+    then = read_summary(path).get("data_fingerprint")
+    if then and not data.observations.has_fingerprint(then):
+        warn("The data has changed since it was fitted. The model is judged on it as it is now.")
     return data

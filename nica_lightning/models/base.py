@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nica_lightning.errors import NicaError
 from nica_lightning.metrics.mcc import MCC, match
-from nica_lightning.observations import Data
+from nica_lightning.observations import Data, thinned
 from nica_lightning.registry import Part
 from nica_lightning.theory import Theory
 
@@ -145,7 +145,7 @@ class Model(Part, LightningModule):
     def probe_rows(data: Data) -> np.ndarray:
         """The training rows, or an even share of them where they are many."""
         rows, most = data.rows["train"], 4096 if data.observations.are_images else 100_000
-        return data.observations.values[rows[:: -(-len(rows) // most)]]
+        return data.observations.values[thinned(rows, most)]
 
     def _latents(self, data: Data) -> Tensor:
         return torch.from_numpy(self.in_chunks(self.encode, self.probe_rows(data))).to(self.device)
@@ -154,7 +154,7 @@ class Model(Part, LightningModule):
         images = data.observations.are_images
         # Each source costs a decoding of these rows, so wide tables and images get fewer.
         most = 32 if images else 512 if z.shape[1] <= 50 else 128
-        z = z[:: -(-len(z) // most)]
+        z = thinned(z, most)
         whole = self.decode(z).flatten(1)
         # Columns may differ in unit, pixels do not.
         unit = 1.0 if images else whole.std(0).nan_to_num().clamp_min(1e-300)

@@ -14,7 +14,7 @@ from nica_lightning.networks import flow_network
 from nica_lightning.networks.dense import flow_activation
 from nica_lightning.networks.density import Density
 from nica_lightning.networks.scaling import Scaling
-from nica_lightning.observations import Data
+from nica_lightning.observations import Data, thinned
 from nica_lightning.registry import Spec
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.fisher import FisherSolver
@@ -62,6 +62,7 @@ class Flow(Model):
         super().__init__()
         require(n_components is None or n_components > 0, "n_components must be 1 or more.")
         require(max_depth >= 0 and (depth or 0) >= 0, "depth and max_depth must be 0 or more.")
+        require((depth or 0) <= max_depth, f"depth is {depth}: raise max_depth, now {max_depth}.")
         require(lr > 0, f"lr must be positive, not {lr}.")
         if prior != "auto":
             registry.build("priors", prior)
@@ -133,6 +134,12 @@ class Flow(Model):
     def finish(self, data: Data) -> None:
         # Training is quicker in float32; in float64 a round trip is exact to the eye.
         self.density.double()
+        if self.solver is not None and not self.solver.finished:
+            self.findings["cut_short"] = True
+            warn(
+                f"Training was stopped before the solver had finished ({self.solver.activity}), so "
+                "this is an early candidate. Lift the --trainer limit, or resume the run."
+            )
         self.solver = None
         super().finish(data)
         if self.density.network.onto and len(data.rows["test"]):
@@ -243,7 +250,7 @@ class Flow(Model):
         if self.solver is not None:
             rows = self.solver.rows["train"]
             with torch.no_grad():
-                loss = -self.density.log_prob(rows[:: len(rows) // 8192 + 1]).mean()
+                loss = -self.density.log_prob(thinned(rows, 8192)).mean()
             self.log("depth", float(self.density.depth), sync_dist=True)
         else:
             loss = self._loss_sum / max(self._steps, 1)

@@ -11,6 +11,7 @@ from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.networks import flow_network
 from nica_lightning.networks.dense import Dense, DenseNetwork, flow_activation
 from nica_lightning.priors import Prior
+from nica_lightning.priors.quadrature import log_normaliser
 from nica_lightning.priors.smooth import Gaussian
 from nica_lightning.registry import Spec
 from nica_lightning.theory import Theory, kink_theory
@@ -60,8 +61,14 @@ class Density(nn.Module):
         self.reduction = Reduction(channels, sources) if sources < channels else None
         self.network = flow_network(self.network_name)(sources, depth, self.activation)
         self.back = flow_activation(self.activation, sources) if back else None
-        self.prior: Prior = registry.build("priors", prior)
-        self.prior.resize(sources)
+        self.use_prior(prior)
+
+    def use_prior(self, spec: Spec) -> None:
+        """Replace the prior by a new one."""
+        prior: Prior = registry.build("priors", spec)
+        prior.resize(self.sources)
+        self.log_normaliser = log_normaliser(prior, self.sources)
+        self.prior, self.layout["prior"] = prior, spec
 
     @property
     def depth(self) -> int:
@@ -80,10 +87,10 @@ class Density(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The sources `(n, k)`, and all of the log-density `(n,)` but their prior's part."""
-        rest: Tensor | float = 0.0
+        rest: Tensor | float = -self.log_normaliser
         if self.front is not None:
             x, log_slope = self.front.with_log_slope(x)
-            rest = log_slope.sum(-1)
+            rest = rest + log_slope.sum(-1)
         if self.reduction is not None:
             y, logdet = self.reduction(x)
             x, noise = y[:, : self.sources], y[:, self.sources :]

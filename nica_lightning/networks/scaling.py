@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from nica_lightning.errors import require
+from nica_lightning.observations import thinned
 
 _MOST_ROWS = 100_000
 # A column that others explain to within this share of its deviation adds only rounding error.
@@ -33,7 +34,7 @@ class Scaling(nn.Module):
     @classmethod
     def fitted(cls, values: np.ndarray, rows: np.ndarray, mode: str = "each") -> "Scaling":
         """For `values[rows]`. `mode`: scale `each` column, all `alike`, or `none`."""
-        x = torch.tensor(values[rows[:: -(-len(rows) // _MOST_ROWS)]], dtype=torch.float64)
+        x = torch.tensor(values[thinned(rows, _MOST_ROWS)], dtype=torch.float64)
         varies = x.amax(0) > x.amin(0)
         require(bool(varies.any()), "Every column is constant, so there is nothing to unmix.")
         shift = torch.where(varies, x.mean(0), x[0])

@@ -54,7 +54,7 @@ class Fitted:
     def inverse_transform(self, sources: Any) -> pd.DataFrame | np.ndarray:
         """The rows, in the data's own columns and units, that have these sources."""
         if not isinstance(sources, Observations):
-            sources = read_matching(sources, self._names())
+            sources = _with_index(read_matching(sources, self._names()), sources)
         return self._data_from(sources.values, sources.labels)
 
     def reconstruct(self, data: Any, drop: Sequence[str] = ()) -> pd.DataFrame | np.ndarray:
@@ -73,6 +73,7 @@ class Fitted:
         """`n` new rows. The same `seed` gives the same rows."""
         most = _MOST_SAMPLED_VALUES // int(np.prod(self.model.structure()["shape"]))
         require(0 < n <= most, f"The number of samples must be 1 to {most:,}, not {n:,}.")
+        require(seed is None or 0 <= seed < 2**63, "The seed must be 0 or more, and below 2⁶³.")
         step = self.model.chunk_rows * 8
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             generator = torch.default_generator
@@ -85,7 +86,7 @@ class Fitted:
         if isinstance(data, Observations):
             return data
         reader = registry.build("datamodules", self.data) if self.data else DataModule()
-        return reader.read_input(data, self.columns)
+        return _with_index(reader.read_input(data, self.columns), data)
 
     def _names(self) -> list[str]:
         return source_names(len(self.model.order) or self.model.sample_latents(1).shape[1])
@@ -114,6 +115,14 @@ class Fitted:
 
     def _framed(self, values: np.ndarray, labels: pd.Index | None) -> pd.DataFrame | np.ndarray:
         return values if values.ndim > 2 else pd.DataFrame(values, labels, self.columns, copy=False)
+
+
+def _with_index(found: Observations, given: Any) -> Observations:
+    """Results line up with a caller's DataFrame, unless one of its columns labels the rows."""
+    same_rows = isinstance(given, pd.DataFrame) and len(given) == len(found.values)
+    if same_rows and (found.labels is None or given.index.nlevels > 1):
+        found.labels = given.index
+    return found
 
 
 def source_names(k: int) -> list[str]:

@@ -13,6 +13,7 @@ from nica_lightning.errors import NicaError
 from nica_lightning.registry import plain
 
 CONFIG, SUMMARY, METRICS, SOURCES = "config.yaml", "summary.json", "metrics.csv", "sources.csv"
+ROWS = "data.parquet"
 LAST, BEST = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nica_lightning.networks.density import Density
+from nica_lightning.observations import thinned
 from nica_lightning.registry import Spec
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.lbfgs import minimise
@@ -37,7 +38,7 @@ class FisherSolver(Solver):
         prior: Spec,
         max_depth: int,
     ) -> None:
-        if len(_thinned(rows["train"], 10 * _FEWEST_ROWS).unique(dim=0)) < _FEWEST_ROWS:
+        if len(thinned(rows["train"], 10 * _FEWEST_ROWS).unique(dim=0)) < _FEWEST_ROWS:
             max_depth = 0  # A few points, however often repeated, cannot show a curve.
         else:
             rows = without_ties(rows)
@@ -107,7 +108,7 @@ class FisherSolver(Solver):
         if trial.final:
             rows, held_out = torch.cat([self.train, self.val]), self.rows["test"]
         else:
-            rows, held_out = _thinned(self.train, _SEARCH_ROWS), _thinned(self.val, _SEARCH_ROWS)
+            rows, held_out = thinned(self.train, _SEARCH_ROWS), thinned(self.val, _SEARCH_ROWS)
         loss = Likelihood(density, rows, self.ranks, _FINAL_WIDTH if trial.final else _WIDTH)
         tolerance = _TOLERANCE * density.sources / (4 if trial.final else 1)
         theta = loss.theta()
@@ -119,7 +120,7 @@ class FisherSolver(Solver):
         def scored() -> Fit:
             fit = _describe(density)
             fit["settled"] = settled
-            fit["trained"] = float(_log_prob(density, _thinned(rows, _SEARCH_ROWS)).mean())
+            fit["trained"] = float(_log_prob(density, thinned(rows, _SEARCH_ROWS)).mean())
             if len(held_out):
                 stretches = _log_prob(density, held_out).tensor_split(
                     min(_STRETCHES, len(held_out))
@@ -130,7 +131,7 @@ class FisherSolver(Solver):
         return self.ranks.decide(scored)
 
     def _start(self, trial: Trial) -> Fit:
-        density, x = copy.deepcopy(self.density), _thinned(self.train, _START_ROWS).cpu()
+        density, x = copy.deepcopy(self.density), thinned(self.train, _START_ROWS).cpu()
         if trial.origin is not None:
             _restore(density, trial.origin, x)
         if trial.start is not None:
@@ -146,10 +147,6 @@ def _describe(density: Density) -> Fit:
 def _restore(density: Density, fit: Fit, like: Tensor) -> None:
     density.rebuild(**fit["layout"])
     density.to(like).load_state_dict(fit["weights"])
-
-
-def _thinned(rows: Tensor, most: int) -> Tensor:
-    return rows[:: max(1, -(-len(rows) // most))]
 
 
 def _log_prob(density: Density, rows: Tensor) -> Tensor:

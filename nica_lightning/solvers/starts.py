@@ -6,12 +6,12 @@ import torch
 from sklearn.decomposition import FastICA
 from torch import Tensor
 
-from nica_lightning import registry
 from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.networks.dense import Dense, flow_activation
 from nica_lightning.networks.density import Density
 from nica_lightning.priors import Prior
 from nica_lightning.priors.learned import Learned
+from nica_lightning.priors.quadrature import on_grid
 from nica_lightning.registry import Spec
 from nica_lightning.solvers.ridges import bent_directions
 
@@ -119,9 +119,8 @@ def _unmix(layer: Dense, x: Tensor, near: Tensor | None = None) -> Tensor:
 
 def _attach_prior(density: Density, u: Tensor, spec: Spec) -> None:
     """Give the density a prior, where `u` is what its last dense layer puts out."""
-    prior: Prior = registry.build("priors", spec)
-    prior.resize(density.sources)
-    density.prior, density.layout["prior"] = prior.to(u), spec
+    density.use_prior(spec)
+    prior: Prior = density.prior.to(u)
     adapts = isinstance(prior, Learned) or not prior.unrestricted
     probabilities = torch.tensor([0.1, 0.5, 0.9]).to(u)
     low, middle, high = u.quantile(probabilities, dim=0)
@@ -152,10 +151,8 @@ def _attach_prior(density: Density, u: Tensor, spec: Spec) -> None:
 def _prior_quantiles(prior: Prior, levels: Tensor, k: int, in_support: bool = False) -> Tensor:
     """`(levels, k)` quantiles before the map onto the support, from `log_prob` by quadrature."""
     t = torch.linspace(-9, 9, 3601).to(levels)[:, None].expand(-1, k)
-    u = 0.1 * t.sinh()
-    s, log_slope = prior.to_support(u)
-    log_mass = (prior.log_prob(s) + log_slope + t.cosh().log()).nan_to_num(-torch.inf)
-    cdf = log_mass.softmax(0).cumsum(0).T.contiguous()
+    u, s, log_density = on_grid(prior, t)
+    cdf = log_density.nan_to_num(-torch.inf).softmax(0).cumsum(0).T.contiguous()
     index = torch.searchsorted(cdf, levels.repeat(k, 1)).T.clamp_max(len(t) - 1)
     return (s if in_support else u).gather(0, index)
 

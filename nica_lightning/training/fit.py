@@ -69,7 +69,9 @@ def fit(
         saved = _resume(model, data, ckpt_path)
         run_dir, numbered = folder.folder_of(ckpt_path), False
         owned = run_dir != ckpt_path.parent
-    if init_from is not None:
+    if saved is not None and isinstance(init_from, str | Path) and not Path(init_from).exists():
+        warn(f"{init_from} is gone, so the sources keep its order without being matched to it.")
+    elif init_from is not None:
         earlier = _start_from(model, data, init_from, resumed=saved is not None)
     if run_dir is not None:
         parts = {"model": registry.spec_of(model), "data": checkpoint.data_spec(data)}
@@ -181,6 +183,8 @@ def _start_from(model: Model, data: DataModule, source: Model | str | Path, resu
             asked = registry.plain(model.arguments.get(name))
             if asked not in (None, "auto", registry.plain(kept[name])):
                 warn(f"A continued flow keeps its {name}, {kept[name]}, so {asked} is not used.")
+        if model.density.depth > model.max_depth:
+            warn(f"A continued flow keeps its depth, {model.density.depth}, whatever max_depth is.")
     return earlier
 
 

@@ -14,10 +14,11 @@ from nica_lightning.figures.recovery import recovery_figure
 from nica_lightning.figures.sources import correlation_figure, histogram_figure
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
+from nica_lightning.observations import thinned
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.runs.fitted import Fitted, source_names
 from nica_lightning.runs.portrait import prior_density
-from nica_lightning.training.refinement import of_rows, thinned
+from nica_lightning.training.refinement import of_rows
 from nica_lightning.training.report import STABILITY, TRUST, describe, write_report
 
 RECOVERY = "figures/recovery.png"
@@ -31,7 +32,7 @@ def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
     if observations.sources is not None:
         found, true = _found_and_true(model, data)
         summary |= {"mcc": mcc(found, true), "mcc_spearman": mcc(found, true, "spearman")}
-    return summary
+    return summary | {"data_fingerprint": observations.fingerprint()}
 
 
 def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str, Any]) -> None:
@@ -76,6 +77,6 @@ def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
 
 def _found_and_true(model: Model, data: DataModule) -> tuple[Any, Any]:
     observations = data.observations
-    rows = slice(None, None, len(observations.values) // _MOST_SCORED_ROWS + 1)
+    rows = thinned(np.arange(len(observations.values)), _MOST_SCORED_ROWS)
     assert observations.sources is not None
-    return model.in_chunks(model.to_sources, observations.values[rows]), observations.sources[rows]
+    return of_rows(model, model.to_sources, observations.values, rows), observations.sources[rows]

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from nica_lightning.data.files import write_table
-from nica_lightning.errors import NicaError
+from nica_lightning.errors import NicaError, require
 from nica_lightning.models.base import Model
 from nica_lightning.runs import checkpoint, folder
 
@@ -43,6 +43,7 @@ class Recorder(Checkpoint):
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] | None = None
         self.seconds, self.saves = 0.0, 0
+        self._fingerprint: list[float] | None = None
         self._validated_step: int | None = None
 
     @property
@@ -53,16 +54,24 @@ class Recorder(Checkpoint):
         return path if path and path.exists() else None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "best": self.best, "seconds": self.seconds}
+        record = {"history": self.history, "best": self.best, "seconds": self.seconds}
+        return record | {"data": self._fingerprint}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self.best = state_dict["history"], state_dict["best"]
-        self.seconds = state_dict["seconds"]
+        self.seconds, self._fingerprint = state_dict["seconds"], state_dict.get("data")
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Only now, so that data or settings that are refused leave no folder behind.
         if self.folder is None:
             return
+        observations = trainer.datamodule.observations  # type: ignore[attr-defined]
+        self._fingerprint = self._fingerprint or observations.fingerprint()
+        require(
+            observations.has_fingerprint(self._fingerprint),
+            "This is not the data that the run was started on, so it cannot resume. "
+            "Start a new run from it with --init_from.",
+        )
+        # Only now, so that data or settings that are refused leave no folder behind.
         outcome: Path | Exception = self.folder
         if trainer.is_global_zero:
             try:

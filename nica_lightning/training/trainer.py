@@ -58,7 +58,7 @@ def make_trainer(callbacks: list[Callback], /, **options: Any) -> Trainer:
     try:
         trainer = Trainer(**options)
         _check_strategy(trainer, bool(options.get("sync_batchnorm")))
-    except (MisconfigurationException, ValueError) as error:
+    except (MisconfigurationException, TypeError, ValueError) as error:
         raise NicaError(f"{' '.join(str(error).split())} Check the --trainer options.") from error
     # Lightning's handler turns SIGTERM into status 0, and under DDP it starts a broadcast that the
     # other ranks never join. `signals` does its job instead.

@@ -156,7 +156,8 @@ def test_new_prices_are_matched_by_ticker():
     data = Stocks(end="2001")
     for prices in (PRICES.iloc[::-1, ::-1].assign(IBM=-1.0), QUOTES, LONG):
         assert_returns(data.read_input(prices, TICKERS))
-    np.testing.assert_allclose(data.read_input(PRICES.to_numpy(), TICKERS).values, RETURNS)
+    with pytest.warns(NicaWarning, match="taken as 'AAPL'"):
+        np.testing.assert_allclose(data.read_input(PRICES.to_numpy(), TICKERS).values, RETURNS)
     with pytest.raises(NicaError, match=r"lacks the column.* 'LOW'"):
         data.read_input(PRICES.drop(columns="LOW"), TICKERS)
 

@@ -283,7 +283,8 @@ def test_columns_are_matched_by_name_or_place(file):
         match_columns(table, ["a", "b", "c"])
     array = read_table(np.array([[1, 2], [3, 4]]))
     for names in (["a", "b"], ["x2", "x3"]):
-        np.testing.assert_array_equal(match_columns(array, names).values, array.values)
+        with pytest.warns(NicaWarning, match=f"taken as '{names[0]}'"):
+            np.testing.assert_array_equal(match_columns(array, names).values, array.values)
     with pytest.raises(NicaError, match=r"2 unnamed columns.*fitted on 3"):
         match_columns(array, ["a", "b", "c"])
     with pytest.warns(NicaWarning, match="by position"):
@@ -299,8 +300,10 @@ def test_the_datamodule_reads_new_rows_like_its_own(file):
     data = Table(str(file("0 1,500 2,250\n1 3,125 1,000\n")), exclude="x1", decimal=",")
     table = data.read()
     np.testing.assert_array_equal(table.values, [[1.5, 2.25], [3.125, 1]])
-    for source in (data.path, table.values):
-        np.testing.assert_array_equal(data.read_input(source, table.columns).values, table.values)
+    np.testing.assert_array_equal(data.read_input(data.path, table.columns).values, table.values)
+    with pytest.warns(NicaWarning, match="taken as 'x2', 'x3'"):
+        again = data.read_input(table.values, table.columns)
+    np.testing.assert_array_equal(again.values, table.values)
     with pytest.raises(NicaError, match=r"--data.path"):
         Table().read()
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nica_lightning.data.files.dates import has_offsets, holds_dates, to_dates
+from nica_lightning.data.files.layout import is_sources_header
 from nica_lightning.data.files.sheet import Options, Sheet, listed
 from nica_lightning.data.files.source import read_sheet
 from nica_lightning.errors import NicaError, warn
@@ -105,6 +106,8 @@ def _positions(have: list[str], wanted: Sequence[str], name: str, spare: int = 0
         return [have.index(match) for match in found if match is not None]
     if len(have) == len(wanted):
         if unnamed:
+            if not is_sources_header(list(wanted)):
+                warn(f"{name} has no column names, so its columns are taken as {listed(wanted)}.")
             return list(range(len(have)))
         if all(re.fullmatch(r"x\d+", column) for column in wanted) and not any(found):
             warn(f"The model was fitted without column names, so {listed(have)} go by position.")
