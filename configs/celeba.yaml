@@ -3,9 +3,13 @@ wandb_project: nica-celeba
 model:
   class_path: vae
   init_args:
+    # A face's attributes lie in its centre and in fine detail, so the loss dwells on those.
     focus: 0.45
+    mse_weight: 0.0
+    pyramid_ratio: 0.25
+    kl_weight: 0.00003
     flip: true
 data:
   class_path: celeba
 trainer:
-  max_epochs: 24
+  max_epochs: 18

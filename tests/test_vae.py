@@ -38,7 +38,7 @@ def noise(*shape):
 @pytest.mark.parametrize(
     "options",
     [
-        {"focus": 0.5},
+        {"focus": 0.5, "dense": [6, 5]},
         {"network": "paper", "activation": "softplus", "channels_last": False},
         {"prior": "gaussian", "pyramid_weight": 0, "mse_weight": 1},
         {"prior": "learned", "activation": "learned"},
@@ -171,6 +171,33 @@ def test_the_second_step_unmixes_latents_and_is_invertible(monkeypatch):
     torch.testing.assert_close(model.decode(after[:4]), decoded, atol=0.01, rtol=0)
     drawn = model.refinement.inverse(model.sample_latents(4000))
     np.testing.assert_allclose(drawn.std(0), before.std(0), rtol=0.1, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "promise"),
+    [
+        ("laplace", "laplace", "identifiable"),
+        ("laplace", "learned", "no guarantee"),
+        ("gaussian", "learned", "not identifiable"),
+    ],
+)
+def test_theory_weighs_the_priors_of_both_steps(first, second, promise):
+    layout = {"shape": [2], "kept": 2, "sources": 2, "prior": second, "depth": 0}
+    model = small(prior=first)
+    model.build({"shape": [3, 8, 8], "refinement": layout})
+    assert model.theory().promise == promise
+
+
+def test_the_kl_terms_gradient_warms_up_but_the_papers_does_not():
+    class First(Callback):
+        def on_train_batch_end(self, trainer, model, outputs, *_):
+            self.objective, trainer.should_stop = float(outputs["loss"]), True
+
+    for lr_decay, share in [(None, 0.01), (0.95, 1)]:
+        model, first = small(kl_weight=0.1, lr_decay=lr_decay), First()
+        (row,) = fit(model, Blobs(8, 8), seed=0, max_epochs=40, callbacks=[first]).history
+        expected = row["train_reconstruction"] + share * 0.1 * row["train_kl"]
+        assert first.objective == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):

@@ -39,7 +39,7 @@ def run(output: Path, quick: bool = False, data: str | None = None) -> None:
     faces.setup()
     require(
         faces.observations.attributes is not None and len(faces.rows["test"]) > 0,
-        f"The experiment needs test images and their list_attr_celeba.txt. Add them to {faces.root}.",
+        f"The experiment needs test images and list_attr_celeba.txt. Add them to {faces.root}.",
     )
     if quick:
         faces.rows = {part: rows[:_QUICK_IMAGES] for part, rows in faces.rows.items()}

@@ -19,7 +19,7 @@ from nica_lightning.registry import Spec
 from nica_lightning.theory import Theory, kink_theory
 
 _ACTIVE_NATS = 0.1
-_WARM_UP_STEPS = 100
+_WARM_UP_STEPS, _KL_WARM_UP_STEPS = 100, 300
 _FIRST_LOOK = 512
 _MOST_LATENTS = 4096
 
@@ -49,8 +49,8 @@ class VAE(Model):
         max_refined: The most directions that it unmixes.
         max_depth: The most nonlinear blocks in that flow; 0 makes it linear ICA.
         lr: AdamW's peak learning rate.
-        lr_decay: Multiply the rate by this after each epoch. By default it warms up, and falls to
-            zero over the second half of training.
+        lr_decay: Multiply the rate by this after each epoch. By default the rate and the KL term
+            warm up, and the rate falls to zero over the second half of training.
         weight_decay: AdamW's weight decay.
         channels_last: Keep activations in the memory order that convolutions prefer.
         compile: Train through `torch.compile`.
@@ -69,10 +69,10 @@ class VAE(Model):
         n_components: int = 64,
         widths: list[int] | None = None,
         dense: list[int] | None = None,
-        kl_weight: float = 3e-5,
-        mse_weight: float = 0.0,
+        kl_weight: float = 1e-4,
+        mse_weight: float = 0.3,
         pyramid_weight: float = 1.0,
-        pyramid_ratio: float = 0.25,
+        pyramid_ratio: float = 0.5,
         focus: float | None = None,
         flip: bool = False,
         refine: bool = True,
@@ -165,6 +165,9 @@ class VAE(Model):
 
     def theory(self) -> Theory:
         prior = self.refinement.flow.density.prior if self.refinement else self.prior
+        if self.prior.kinks and prior.kinks == ():
+            reason = "the VAE's prior has a kink, but its second step chose a smooth one"
+            return Theory("no guarantee", reason)
         found = kink_theory(prior.kinks, prior.bounded, self.analytic)
         if found.promise != "identifiable":
             return found
@@ -230,11 +233,12 @@ class VAE(Model):
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
         adam = torch.optim.AdamW(learned, self.lr, weight_decay=self.weight_decay, fused=fused)
+        self._kl_warm_up = 1.0
         if self.lr_decay is not None:
             return [adam], [torch.optim.lr_scheduler.ExponentialLR(adam, self.lr_decay)]
         total = self.trainer.estimated_stepping_batches
         total = total if total > 0 else float("inf")
-        warm_up = min(_WARM_UP_STEPS, total / 4)
+        warm_up, self._kl_warm_up = (min(n, total / 4) for n in (_WARM_UP_STEPS, _KL_WARM_UP_STEPS))
         schedule = torch.optim.lr_scheduler.LambdaLR(
             adam, lambda step: max(0.0, min((step + 1) / warm_up, 1.0, 2 - 2 * step / total))
         )
@@ -259,7 +263,9 @@ class VAE(Model):
         terms = (self._compiled or self.losses)(x, uniform[:, :-1])
         sums = [terms[name].detach().sum() for name in ("loss", "reconstruction", "kl")]
         self._sums, self._rows = self._sums + torch.stack(sums), self._rows + len(x)
-        return terms["loss"].mean() * batch["weight"]
+        # At full weight from the start, the KL term mutes latents before the decoder can use them.
+        share = min(1.0, (self.global_step + 1) / self._kl_warm_up) ** 2
+        return terms["reconstruction"].lerp(terms["loss"], share).mean() * batch["weight"]
 
     def on_train_epoch_end(self) -> None:
         means = self._sums / max(self._rows, 1)

@@ -139,12 +139,13 @@ class PatchAutoencoder(Autoencoder):
         last = nn.Conv2d(widths[0], patch, 3, padding=1)
         self.decoder = nn.Sequential(*decoder, last, nn.PixelShuffle(_PATCH))
         # Without normalisation, torch's default weights would shrink the signal at every layer.
+        # The last starts near zero: the quickest way to be rid of its noise is to mute the latents.
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
                 transposed = isinstance(layer, nn.ConvTranspose2d)
                 inputs = 4 * len(layer.weight) if transposed else layer.weight[0].numel()
                 nn.init.normal_(
-                    layer.weight, std=math.sqrt((0.15 if layer is last else 1.5) / inputs)
+                    layer.weight, std=math.sqrt((0.01 if layer is last else 1.5) / inputs)
                 )
                 nn.init.zeros_(layer.get_parameter("bias"))
         return stride
