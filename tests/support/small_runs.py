@@ -11,15 +11,16 @@ from nica_lightning.cli import main
 from nica_lightning.runs import checkpoint
 
 # No number of training rows divides by two, nor do all batches.
-_TABLE = "--config synthetic.yaml --data.n_sources 2 --data.n_samples 601 --data.mixing C"
 _COMMANDS = {
-    "fisher": f"{_TABLE} --model.max_depth 2",
-    "adam": f"{_TABLE} --model.solver adam --data.batch_size 99 --trainer.max_epochs 4",
+    "fisher": "--config synthetic.yaml --data.n_sources 3 --data.n_samples 2001 --data.mixing A "
+    "--model.max_depth 2",
+    "adam": "--config synthetic.yaml --data.n_sources 2 --data.n_samples 601 --data.mixing C "
+    "--model.solver adam --data.batch_size 99 --trainer.max_epochs 4",
     "oct": "--config oct.yaml --data.n_sources 2 --data.n_samples 201 --data.batch_size 33 "
     "--model.steps 105 --model.depth 1",
     "vae": "--config blobs.yaml --data.n_samples 61 --data.image_size 8 --data.batch_size 11 "
-    "--model.widths [8] --model.n_components 3 --model.flip true --model.refine false "
-    "--trainer.max_epochs 4",
+    "--model.widths [8] --model.dense [] --model.n_components 3 --model.flip true "
+    "--model.refine false --trainer.max_epochs 4",
 }
 KINDS = list(_COMMANDS)
 TRAINING_MEANS = ["train_loss", "train_reconstruction", "train_kl"]
