@@ -128,7 +128,7 @@ def split(spec: Spec) -> tuple[str, dict[str, Any]]:
 def build(kind: str, spec: Spec | Part) -> Any:
     """A new part from a spec. An instance is copied, so that training leaves it unchanged."""
     if isinstance(spec, Part):
-        return _initialised(copy.deepcopy(spec))
+        return copy.deepcopy(_initialised(spec))
     name, arguments = split(spec)
     cls = resolve(kind, name)
     try:
