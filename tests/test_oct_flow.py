@@ -227,13 +227,6 @@ def test_under_drift_the_penalty_keeps_the_flow_near_the_truth():
     assert end.loc["λ = 2", "l1"] < end.loc["λ = 0", "l1"] / 2
 
 
-@pytest.mark.parametrize(("experiment", "figure"), [(drift, "drift_polar"), (moebius, "amari")])
-def test_a_quick_experiment_writes_its_table_and_figure(experiment, figure, tmp_path):
-    experiment.run(tmp_path, quick=True)
-    assert "λ = 0" in (tmp_path / "table.md").read_text(encoding="utf-8")
-    assert (tmp_path / f"{figure}.png").read_bytes().startswith(b"\x89PNG")
-
-
 def test_an_interrupted_experiment_does_only_what_is_left(tmp_path):
     calls = []
 

@@ -1,4 +1,4 @@
-"""Recovery of sources from Möbius, polar and pairwise conformal mixings, beside the baselines."""
+"""Recovery of sources from Möbius and polar mixings, beside the baselines."""
 
 import time
 from pathlib import Path
@@ -24,7 +24,6 @@ FLOWS: dict[str, dict[str, Any]] = {
     "conformal flow": {"network": "conformal"},
 }
 CELLS = [(mixing, d) for mixing in ("moebius", "polar") for d in (2, 5, 7)]
-CELLS += [("conformal_pairs", 4)]
 
 
 def run(output: Path, quick: bool = False) -> None:
