@@ -109,4 +109,4 @@ def test_predict_gives_the_runs_sources_with_their_labels_and_gaps(tmp_path, mon
         pd.testing.assert_frame_equal(pd.read_csv("out.csv"), sources[:rows])
     with pytest.raises(SystemExit):
         nica(["predict", "--ckpt_path", "run", "--output", "all.csv"])
-    assert "would overwrite the input" in capsys.readouterr().err
+    assert "would overwrite the run's data" in capsys.readouterr().err
