@@ -103,8 +103,8 @@ class Search:
             return (yield from self._conclude(flexible))
 
         learned = yield _with_prior(shallow, "learned")
-        # A block can stand in for the sources' shapes, so it must beat the flexible linear model.
-        in_doubt = depth_of(shallow) > 0 and not beats(shallow, flexible)
+        # A block that fits worse than the flexible linear model only mimics the sources' shapes.
+        in_doubt = depth_of(shallow) > 0 and flexible["trained"] > shallow["trained"]
         if not (in_doubt or beats(learned, shallow) or beats(flexible, shallow)):
             yield from self._grow(shallow)
             return (yield from self._conclude(flexible))
