@@ -1,0 +1,25 @@
+"""How well single sources of finished CelebA runs predict attributes, beside PCA and FastICA.
+
+Run `python benchmarks/faces.py CELEBA_FOLDER [RUN ...]`.
+"""
+
+import sys
+
+import pandas as pd
+
+from nica_lightning import load
+from nica_lightning.data.celeba import CelebA
+from nica_lightning.experiments.celeba import score_linear, score_vae
+from nica_lightning.experiments.runner import markdown
+
+
+def main(root, *runs):
+    faces = CelebA(root, download=False)
+    faces.setup()
+    rows = [{"run": "", **row} for row in score_linear(faces)]
+    rows += [{"run": run, **row} for run in runs for row in score_vae(load(run).model, faces)]
+    print(markdown(pd.DataFrame(rows).round(4)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
