@@ -11,8 +11,8 @@ from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.base import DataModule, contiguous_split
 from nica_lightning.errors import NicaError, NicaWarning, require
 from nica_lightning.models.base import Model
+from nica_lightning.observations import thinned
 from nica_lightning.training.fit import fit
-from nica_lightning.training.refinement import of_rows, thinned
 
 FEWEST_ROWS = 40
 FIRST, SECOND, WHOLE = "the first half", "the second half", "all rows"
@@ -76,7 +76,7 @@ class Refitter:
     def sources(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
         """`model`'s sources on `rows`; by default on `scored`, which gives `(2, n, k)`."""
         rows = self.scored if rows is None else rows
-        found = of_rows(model, model.to_sources, self.data.observations.values, rows.ravel())
+        found = model.in_chunks(model.to_sources, self.data.observations.values, rows.ravel())
         # A row far outside a half may overflow that half's model; it then counts as disagreement.
         found = np.nan_to_num(found.astype(np.float64), posinf=0, neginf=0)
         return found.reshape(*rows.shape, -1)

@@ -16,7 +16,7 @@ from nica_lightning.metrics.independence import dependence
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
-from nica_lightning.training.refinement import of_rows, thinned
+from nica_lightning.observations import thinned
 
 MOST_REFITS = 100
 _FEWEST_TESTED_ROWS, _MOST_TESTED_ROWS, _MOST_TESTED_SOURCES = 30, 5000, 50
@@ -77,7 +77,7 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     linear = refitter.refit(settings, WHOLE, 0, limited=False)
     assert isinstance(linear, Flow)
     values = refitter.data.observations.values
-    ours, theirs = (of_rows(each, each.log_prob, values, rows) for each in (model, linear))
+    ours, theirs = (each.in_chunks(each.log_prob, values, rows) for each in (model, linear))
     gains = np.array([stretch.mean() for stretch in np.array_split(ours - theirs, _STRETCHES)])
     mean, error = float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(_STRETCHES))
     return {

@@ -52,7 +52,7 @@ class Framing:
         else:
             left, top, right, bottom = np.multiply(self.box, image.size * 2)
             image = image.resize(size, method, (left, top, right, bottom))
-        return np.atleast_3d(image).transpose(2, 0, 1)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
     def decode(self, path: Path) -> np.ndarray | str:
         """The file's image, or why it cannot be read."""

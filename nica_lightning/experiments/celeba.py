@@ -17,9 +17,9 @@ from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import Row, markdown, run_units
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.vae import VAE
+from nica_lightning.observations import thinned
 from nica_lightning.runs import folder
 from nica_lightning.training.fit import fit
-from nica_lightning.training.refinement import thinned
 
 CONFIGS = {"paper": "paper/celeba.yaml", "default": "celeba.yaml"}
 _COMPONENTS = 128

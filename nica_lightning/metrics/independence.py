@@ -98,7 +98,7 @@ def dependence(sources: np.ndarray) -> Dependence:
         return table[np.triu_indices(k, 1)]
 
     observed = blocks(np.zeros(k, dtype=int))
-    null = [np.square(blocks(rng.integers(n, size=k))).sum() for _ in range(_SHIFTS)]
+    null = [np.square(blocks(shifts)).sum() for shifts in rng.integers(n, size=(_SHIFTS, k))]
     p_value = (1 + np.sum(null >= np.square(observed).sum())) / (1 + _SHIFTS)
     strengths = np.linalg.norm(observed, 2, axis=(1, 2))
     first, second = (int(index[strengths.argmax()]) for index in np.triu_indices(k, 1))

@@ -106,11 +106,16 @@ class Model(Part, LightningModule):
         return self.decode(self.sample_latents(n))
 
     @torch.no_grad()
-    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: np.ndarray) -> np.ndarray:
-        """`function` of `rows`, array to array, in memory that does not grow with them."""
-        parts = []
+    def in_chunks(
+        self,
+        function: Callable[[Tensor], Tensor],
+        values: np.ndarray,
+        rows: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """`function` of `values`, or of `values[rows]`, without holding them in memory together."""
+        rows, parts = np.arange(len(values)) if rows is None else rows, []
         for start in range(0, max(len(rows), 1), self.chunk_rows):
-            chunk = torch.from_numpy(np.array(rows[start : start + self.chunk_rows]))
+            chunk = torch.from_numpy(np.array(values[rows[start : start + self.chunk_rows]]))
             parts.append(function(chunk.to(self.device)).cpu().numpy())
         return np.concatenate(parts)
 

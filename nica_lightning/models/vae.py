@@ -14,7 +14,7 @@ from nica_lightning.models.refinement import Refinement
 from nica_lightning.networks.convolutional import AUTOENCODERS
 from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.objectives.pyramid import centre_weights, pyramid_depth, pyramid_loss
-from nica_lightning.observations import Data
+from nica_lightning.observations import Data, thinned
 from nica_lightning.registry import Spec
 from nica_lightning.theory import Theory, kink_theory
 
@@ -60,6 +60,8 @@ class VAE(Model):
     chunk_rows = 128
 
     emphasis: Tensor | None
+    _nats: Tensor
+    _scored: int
 
     def __init__(
         self,
@@ -119,15 +121,14 @@ class VAE(Model):
     def prepare(self, data: Data) -> None:
         require(data.observations.are_images, "A VAE needs images. For a table use table.yaml.")
         super().prepare(data)
-        rows = data.rows["train"]
-        some = data.observations.values[rows[:: -(-len(rows) // _FIRST_LOOK)]]
+        some = data.observations.values[thinned(data.rows["train"], _FIRST_LOOK)]
         self.net.adapt(self._scaled(torch.from_numpy(np.array(some))))
 
     def build(self, structure: dict[str, Any]) -> None:
         shape, k = structure["shape"], self.n_components
         self.levels = pyramid_depth(*shape[1:])
         self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation, self.dense)
-        self.net.to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.net.to(memory_format=self.layout)
         emphasis = centre_weights(shape[1], shape[2], self.focus) if self.focus else None
         self.register_buffer("emphasis", emphasis, persistent=False)
         flow = structure.get("refinement")

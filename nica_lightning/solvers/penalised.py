@@ -12,6 +12,7 @@ from nica_lightning.errors import require
 from nica_lightning.networks.density import Density
 from nica_lightning.networks.residual import rows_at_once
 from nica_lightning.objectives.oct import oct_contrast, with_jacobian
+from nica_lightning.observations import thinned
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.moebius import kinds_of_start, start
 from nica_lightning.solvers.ranks import Ranks
@@ -80,7 +81,7 @@ class PenalisedSolver(Solver):
         super().__init__(density, rows, ranks, continued)
         self.schedule = schedule
         scored = rows["val"] if len(rows["val"]) else rows["train"]
-        self.scored = network_inputs(density, scored[:: -(-len(scored) // _SCORED_ROWS)])
+        self.scored = network_inputs(density, thinned(scored, _SCORED_ROWS))
         self.progress = {
             "started": continued or not kinds_of_start(density.network),
             "step": 0,

@@ -13,9 +13,9 @@ from nica_lightning.errors import NicaError
 from nica_lightning.figures.images import grid, labelled_rows, write_picture
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.base import Model
-from nica_lightning.observations import Data
+from nica_lightning.models.vae import VAE
+from nica_lightning.observations import Data, thinned
 from nica_lightning.training.recorder import Recorder
-from nica_lightning.training.refinement import of_rows, thinned
 
 _UPDATES = 5
 _EXAMPLES, _STEPS, _MOST_ROWS = 3, 7, 32
@@ -44,8 +44,8 @@ class ImageFigures(Callback):
 
     def on_finish(self, model: Model, data: Data) -> None:
         table = self.write(model, data, final=True)
-        if table is not None and len(table) and hasattr(model, "findings"):
-            model.findings["attribute_auc"] = float(table["auc"].mean())  # type: ignore[operator]
+        if table is not None and len(table) and isinstance(model, VAE):
+            model.findings["attribute_auc"] = float(table["auc"].mean())
 
     def write(self, model: Model, data: Data, final: bool) -> pd.DataFrame | None:
         """Write everything, leaving the model and the random generators as they were."""
@@ -66,7 +66,7 @@ class ImageFigures(Callback):
         most = _FINAL if final else _GLANCE
         train = thinned(data.rows["train"], most)
         held_out = thinned(next((rows for rows in parts if len(rows)), train), most)
-        sources = of_rows(model, model.to_sources, values, train)
+        sources = model.in_chunks(model.to_sources, values, train)
 
         shown = np.asarray(values[held_out[:24]])
         codes = model.in_chunks(model.to_sources, shown)
@@ -82,7 +82,7 @@ class ImageFigures(Callback):
 
         if attributes is None or not any(map(len, parts)):
             return None
-        found = of_rows(model, model.to_sources, values, held_out)
+        found = model.in_chunks(model.to_sources, values, held_out)
         table = best_sources(sources, attributes.iloc[train], found, attributes.iloc[held_out])
         write_table(table.round(4), self.folder / "attributes.csv")
         best = table.drop_duplicates("source").head(_MOST_ROWS // 2).to_dict("records")
@@ -109,7 +109,8 @@ def traversals(
 
     A row is a label, a source and a direction. It spans the central 99% of `sources`.
     """
-    sweeps = np.linspace(*np.quantile(sources, [0.005, 0.995], axis=0), _STEPS)
+    low, high = np.quantile(sources, [0.005, 0.995], axis=0)
+    sweeps = np.linspace(low, high, _STEPS)
     images = []
     for _, i, direction in rows:
         moved = np.repeat(codes[:, None], _STEPS, axis=1)

@@ -18,7 +18,6 @@ from nica_lightning.observations import thinned
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.runs.fitted import Fitted, source_names
 from nica_lightning.runs.portrait import prior_density
-from nica_lightning.training.refinement import of_rows
 from nica_lightning.training.report import STABILITY, TRUST, describe, write_report
 
 RECOVERY = "figures/recovery.png"
@@ -59,7 +58,7 @@ def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
     """`histograms` of the sources, and their `correlations` with the best reference there is."""
     observations = data.observations
     rows = thinned(data.rows["train"], 2048 if observations.are_images else 20_000)
-    found = np.nan_to_num(of_rows(model, model.to_sources, observations.values, rows))
+    found = np.nan_to_num(model.in_chunks(model.to_sources, observations.values, rows))
     names = source_names(found.shape[1])
     if observations.sources is not None:
         title, reference = "true sources", observations.sources[rows]
@@ -79,4 +78,4 @@ def _found_and_true(model: Model, data: DataModule) -> tuple[Any, Any]:
     observations = data.observations
     rows = thinned(np.arange(len(observations.values)), _MOST_SCORED_ROWS)
     assert observations.sources is not None
-    return of_rows(model, model.to_sources, observations.values, rows), observations.sources[rows]
+    return model.in_chunks(model.to_sources, observations.values, rows), observations.sources[rows]

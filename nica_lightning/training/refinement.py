@@ -1,7 +1,5 @@
 """Fitting a VAE's second step."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from lightning import Callback
@@ -13,7 +11,7 @@ from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.refinement import Refinement, informative_axes
 from nica_lightning.models.vae import VAE
-from nica_lightning.observations import Data, Observations
+from nica_lightning.observations import Data, Observations, thinned
 
 _MOST_IMAGES = 20_000
 _IMAGES_PER_SOURCE = 20
@@ -38,7 +36,7 @@ def refine(model: VAE, data: Data) -> None:
     model.eval()
     rows = thinned(data.rows["train"], _MOST_IMAGES)
     # An image stays next to its mirror image, so that the flow holds out both or neither.
-    found = of_rows(model, summarise, data.observations.values, rows).astype(np.float64)
+    found = model.in_chunks(summarise, data.observations.values, rows).astype(np.float64)
     latents, variances = found.reshape(-1, *found.shape[2:]).swapaxes(0, 1)
     if len(rows) < 2 or not np.isfinite(found).all():
         return
@@ -55,16 +53,3 @@ def refine(model: VAE, data: Data) -> None:
         fit(flow, InMemory(Observations(turned[:, :active])))
         fixed = [torch.from_numpy(array) for array in (centre, axes, turned.std(0))]
         model.refinement = Refinement(fixed[0], fixed[1], fixed[2], flow).to(model.device)
-
-
-def thinned(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of `rows`, evenly spread."""
-    return rows[:: max(1, -(-len(rows) // most))]
-
-
-def of_rows(
-    model: Model, function: Callable[[Tensor], Tensor], values: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """`function` of `values[rows]`, without holding those images in memory together."""
-    chunks = np.array_split(rows, -(-len(rows) // model.chunk_rows))
-    return np.concatenate([model.in_chunks(function, values[chunk]) for chunk in chunks])

@@ -14,9 +14,9 @@ from nica_lightning.errors import NicaError
 from nica_lightning.figures.report import MOST_SOURCES, PICTURES, Contents, render
 from nica_lightning.figures.sources import histograms
 from nica_lightning.models.base import Model
+from nica_lightning.observations import thinned
 from nica_lightning.runs import folder, portrait
 from nica_lightning.runs.fitted import Fitted, source_names
-from nica_lightning.training.refinement import thinned
 
 REPORT, STABILITY, TRUST = "report.html", "stability.csv", "stability.json"
 _BINNED_ROWS, _PROBED_ROWS = 100_000, 512
