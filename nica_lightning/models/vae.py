@@ -183,7 +183,7 @@ class VAE(Model):
         return found
 
     def _scaled(self, x: Tensor) -> Tensor:
-        return x.contiguous(memory_format=self.layout).float() / 127.5 - 1
+        return x.to(torch.float32, memory_format=self.layout, copy=True).div_(127.5).sub_(1)
 
     # Training
 
@@ -201,10 +201,12 @@ class VAE(Model):
         with torch.autocast(x.device.type, enabled=False):
             # With so few channels, pooling is quicker plane by plane.
             error = (image.float() - target).contiguous()
-            mse = error.detach().square().mean((1, 2, 3)) / 4
+            mse = error.detach().flatten(1).norm(dim=1).square() / (4 * error[0].numel())
             if self.emphasis is not None:
                 error = error * self.emphasis
-            reconstruction = self.mse_weight * error.square().mean((1, 2, 3))
+            reconstruction = torch.zeros_like(mse)
+            if self.mse_weight:
+                reconstruction = self.mse_weight * error.square().mean((1, 2, 3))
             if self.pyramid_weight:
                 pyramid = pyramid_loss(error, self.levels, self.pyramid_ratio)
                 reconstruction = reconstruction + self.pyramid_weight * pyramid

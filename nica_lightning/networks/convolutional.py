@@ -105,14 +105,14 @@ class PatchAutoencoder(Autoencoder):
         self.spread.copy_((x - self.mean).square().mean().sqrt().clamp_min(0.01))
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        loc, log_scale = super().encode((x - self.mean) / self.spread)
+        loc, log_scale = super().encode((x - self.mean).div_(self.spread))
         origin, log_unit = _UNIT_SPEED * self.units
         return (loc - origin) * log_unit.exp(), log_scale + log_unit
 
     def decode(self, z: Tensor) -> Tensor:
         origin, log_unit = _UNIT_SPEED * self.units
         change = super().decode(z / log_unit.exp() + origin)
-        return _REACH * (change + (self.mean / _REACH).atanh()).tanh()
+        return _REACH * (change + (self.mean / _REACH).atanh()).tanh_()
 
     def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
         self.register_buffer("mean", torch.zeros(1, *self.shape))

@@ -27,7 +27,8 @@ def laplacian_pyramid(x: Tensor, levels: int) -> list[Tensor]:
     bands = []
     for _ in range(levels - 1):
         coarse = F.avg_pool2d(x, 2, ceil_mode=True)
-        bands.append(x - _enlarge(coarse, x))
+        # A subtraction would cost the backward pass a sweep at full size.
+        bands.append(_enlarge(-coarse, x).add_(x))
         x = coarse
     return [*bands, x]
 
@@ -47,7 +48,7 @@ def pyramid_loss(error: Tensor, levels: int, ratio: float = 1.0) -> Tensor:
     `Σⱼ 4ʲ ‖Lⱼ(x) - Lⱼ(x')‖₁`, divided by the numbers of pixels and levels.
     """
     bands = laplacian_pyramid(error, levels)
-    terms = [ratio**j * band.abs().mean((1, 2, 3)) for j, band in enumerate(bands)]
+    terms = [ratio**j / band[0].numel() * band.abs().sum((1, 2, 3)) for j, band in enumerate(bands)]
     return sum(terms[1:], terms[0]) / sum(ratio**j for j in range(levels))
 
 
