@@ -10,13 +10,17 @@ import pandas as pd
 from nica_lightning import load
 from nica_lightning.data.celeba import CelebA
 from nica_lightning.experiments.celeba import score_linear, score_vae
+from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import markdown
+from nica_lightning.objectives.pyramid import centre_weights
 
 
 def main(root, *runs):
     faces = CelebA(root, download=False)
     faces.setup()
     rows = [{"run": "", **row} for row in score_linear(faces)]
+    weights = centre_weights(64, 64, Recipe("celeba.yaml").model().focus).numpy()
+    rows += [{"run": "centre-weighted", **row} for row in score_linear(faces, weights)]
     rows += [{"run": run, **row} for run in runs for row in score_vae(load(run).model, faces)]
     print(markdown(pd.DataFrame(rows).round(4)))
 

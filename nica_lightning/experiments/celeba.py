@@ -91,11 +91,17 @@ def score_vae(model: VAE, faces: DataModule) -> list[Row]:
     return _score(faces, {name: partial(model.in_chunks, f) for name, f in maps.items()}, rebuild)
 
 
-def score_linear(faces: DataModule) -> list[Row]:
-    """Rows for the pixels' principal components, and for FastICA's rotation of them."""
+def score_linear(faces: DataModule, weights: np.ndarray | float = 1.0) -> list[Row]:
+    """Rows for the pixels' principal components, and for FastICA's rotation of them.
+
+    `weights`, `(H, W)`, scales the pixels first, as the VAE's `focus` scales its errors.
+    """
 
     def flat(images: np.ndarray) -> np.ndarray:
-        return np.asarray(images, np.float32).reshape(len(images), -1)
+        return (np.asarray(images, np.float32) * weights).reshape(len(images), -1)
+
+    def rebuild(images: np.ndarray) -> np.ndarray:
+        return pca.inverse_transform(pca.transform(flat(images))).reshape(images.shape) / weights
 
     train = flat(faces.observations.values[thinned(faces.rows["train"], _MOST_IMAGES)])
     pca = PCA(min(_COMPONENTS, len(train) // 2, train.shape[1]), random_state=0).fit(train)
@@ -105,7 +111,7 @@ def score_linear(faces: DataModule) -> list[Row]:
         "PCA": lambda x: pca.transform(flat(x)),
         "PCA + FastICA": lambda x: ica.transform(pca.transform(flat(x))),
     }
-    return _score(faces, maps, lambda x: pca.inverse_transform(maps["PCA"](x)).reshape(x.shape))
+    return _score(faces, maps, rebuild)
 
 
 def _score(faces: DataModule, maps: dict[str, Map], rebuild: Map) -> list[Row]:
