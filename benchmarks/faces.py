@@ -18,9 +18,13 @@ from nica_lightning.objectives.pyramid import centre_weights
 def main(root, *runs):
     faces = CelebA(root, download=False)
     faces.setup()
-    rows = [{"run": "", **row} for row in score_linear(faces)]
-    weights = centre_weights(64, 64, Recipe("celeba.yaml").model().focus).numpy()
-    rows += [{"run": "centre-weighted", **row} for row in score_linear(faces, weights)]
+    focus = centre_weights(64, 64, Recipe("celeba.yaml").model().focus).numpy()
+    rows = [
+        {"run": f"{components} components{name}", **row}
+        for name, weights in (("", 1.0), (", with the focus", focus))
+        for components in (32, 64, 128)
+        for row in score_linear(faces, components, weights)
+    ]
     rows += [{"run": run, **row} for run in runs for row in score_vae(load(run).model, faces)]
     print(markdown(pd.DataFrame(rows).round(4)))
 

@@ -22,7 +22,6 @@ from nica_lightning.runs import folder
 from nica_lightning.training.fit import fit
 
 CONFIGS = {"paper": "paper/celeba.yaml", "default": "celeba.yaml"}
-_COMPONENTS = 128
 _MOST_IMAGES, _QUICK_IMAGES = 10_000, 32
 
 Map = Callable[[np.ndarray], np.ndarray]
@@ -91,7 +90,9 @@ def score_vae(model: VAE, faces: DataModule) -> list[Row]:
     return _score(faces, {name: partial(model.in_chunks, f) for name, f in maps.items()}, rebuild)
 
 
-def score_linear(faces: DataModule, weights: np.ndarray | float = 1.0) -> list[Row]:
+def score_linear(
+    faces: DataModule, components: int = 128, weights: np.ndarray | float = 1.0
+) -> list[Row]:
     """Rows for the pixels' principal components, and for FastICA's rotation of them.
 
     `weights`, `(H, W)`, scales the pixels first, as the VAE's `focus` scales its errors.
@@ -104,7 +105,7 @@ def score_linear(faces: DataModule, weights: np.ndarray | float = 1.0) -> list[R
         return pca.inverse_transform(pca.transform(flat(images))).reshape(images.shape) / weights
 
     train = flat(faces.observations.values[thinned(faces.rows["train"], _MOST_IMAGES)])
-    pca = PCA(min(_COMPONENTS, len(train) // 2, train.shape[1]), random_state=0).fit(train)
+    pca = PCA(min(components, len(train) // 2, train.shape[1]), random_state=0).fit(train)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         ica = FastICA(max_iter=500, random_state=0).fit(pca.transform(train).astype(float))
     maps: dict[str, Map] = {
