@@ -126,3 +126,7 @@ def test_source_and_sign_are_chosen_without_the_held_out_rows():
     train = np.c_[np.arange(10) % 2, -1.0 * yes]
     table = best_sources(train, truth, np.c_[yes, yes], truth)
     assert table.to_numpy().tolist() == [["hat", "s2", -1, 1.0, 0.0]]
+
+
+def test_the_pyramid_loss_of_no_images_is_empty():
+    assert pyramid_loss(torch.zeros(0, 3, 16, 16), 2).shape == (0,)

@@ -201,7 +201,7 @@ class VAE(Model):
         with torch.autocast(x.device.type, enabled=False):
             # With so few channels, pooling is quicker plane by plane.
             error = (image.float() - target).contiguous()
-            mse = error.detach().flatten(1).norm(dim=1).square() / (4 * error[0].numel())
+            mse = error.detach().flatten(1).norm(dim=1).square() / (4 * error.shape[1:].numel())
             if self.emphasis is not None:
                 error = error * self.emphasis
             reconstruction = torch.zeros_like(mse)

@@ -48,7 +48,10 @@ def pyramid_loss(error: Tensor, levels: int, ratio: float = 1.0) -> Tensor:
     `Σⱼ 4ʲ ‖Lⱼ(x) - Lⱼ(x')‖₁`, divided by the numbers of pixels and levels.
     """
     bands = laplacian_pyramid(error, levels)
-    terms = [ratio**j / band[0].numel() * band.abs().sum((1, 2, 3)) for j, band in enumerate(bands)]
+    terms = [
+        ratio**j / band.shape[1:].numel() * band.abs().sum((1, 2, 3))
+        for j, band in enumerate(bands)
+    ]
     return sum(terms[1:], terms[0]) / sum(ratio**j for j in range(levels))
 
 
