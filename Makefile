@@ -15,7 +15,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,bench]'
+	$(BIN)/python -m pip install --editable '.[dev,bench,pretrained,signals]'
 	touch $@
 
 demo: install
@@ -28,7 +28,7 @@ test: install
 test-floors:
 	$(PYTHON) -m venv $(FLOORS)
 	$(PYTHON) .ci/floors > $(FLOORS)/floors.txt
-	$(FLOORS)/bin/python -m pip install --constraint $(FLOORS)/floors.txt --editable '.[dev]'
+	$(FLOORS)/bin/python -m pip install --constraint $(FLOORS)/floors.txt --editable '.[dev,pretrained,signals]'
 	$(FLOORS)/bin/pytest --numprocesses $(JOBS) --dist worksteal
 
 test-gpu: install
