@@ -45,7 +45,10 @@ def _within(value: Any, kind: type, least: float, limit: float = math.inf) -> bo
 _PART = (lambda x: isinstance(x, str | dict | registry.Part), "a registered name or an instance")
 # name: (whether a value is accepted, what is)
 _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "n_components": (lambda x: x is None or _within(x, Integral, 1), "None or an integer from 1"),
+    "n_components": (
+        lambda x: x is None or str(x) == "auto" or _within(x, Integral, 1),
+        "None, 'auto' or an integer from 1",
+    ),
     "prior": _PART,
     "activation": _PART,
     "max_depth": (lambda x: _within(x, Integral, 0), "an integer from 0"),
@@ -69,8 +72,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     >>> sources = NonlinearICA(random_state=0).fit_transform(X)
 
     Args:
-        n_components: The number of sources. The default is one for each column; with fewer, the
-            rest is modelled as Gaussian noise.
+        n_components: The number of sources, or `auto` to choose it. The default is one for each
+            column; with fewer, the rest is modelled as Gaussian noise.
         prior: A registered prior, or `auto` to choose one by held-out likelihood.
         activation: A registered invertible activation.
         max_depth: The most nonlinear blocks that a fit may use; 0 gives linear ICA.
@@ -98,7 +101,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | Literal["auto"] | None = None,
         *,
         prior: Spec = "auto",
         activation: Spec = "learned",
@@ -258,10 +261,11 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         )
 
     def _new_model(self, seed: int) -> Flow:
+        k = self.n_components
         settings: dict[str, Any] = {
             "prior": self.prior,
             "activation": self.activation,
-            "n_components": self.n_components and int(self.n_components),
+            "n_components": int(k) if isinstance(k, Integral) else k,
             "max_depth": int(self.max_depth),
         }
         with seeded(seed), drawing():  # A plug-in may draw as it is built.

@@ -24,6 +24,10 @@ class Table(DataModule):
         holdout: Keep 15% of the rows for validation and 10% for testing.
         condition: A column that gives each row a label, such as a site, a subject or a regime.
             Each source gets a location and a scale for each label. The column is never a source.
+        na_values: Values that stand for a gap, such as -9999.
+        encoding: A text file's encoding, such as cp1252 or utf-16; by default UTF-8.
+        skip_rows: How many lines at the top of the file to skip.
+        max_rows: The most rows to read.
     """
 
     def __init__(
@@ -38,11 +42,16 @@ class Table(DataModule):
         batch_size: int = 256,
         holdout: bool = True,
         condition: str | None = None,
+        na_values: list[float | str] | float | str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+        max_rows: int | None = None,
     ) -> None:
         super().__init__(batch_size, holdout)
         self.path, self.columns, self.exclude = path, columns, exclude
         self.decimal, self.dayfirst, self.header, self.sheet = decimal, dayfirst, header, sheet
-        self.condition = condition
+        self.condition, self.na_values, self.encoding = condition, na_values, encoding
+        self.skip_rows, self.max_rows = skip_rows, max_rows
 
     def read(self) -> Observations:
         if self.path is None:
@@ -55,5 +64,6 @@ class Table(DataModule):
         return read_matching(source, columns, self.exclude, **self._options())
 
     def _options(self) -> dict[str, Any]:
-        names = ("decimal", "dayfirst", "header", "sheet", "condition")
-        return {name: getattr(self, name) for name in names}
+        names: tuple[str, ...] = ("decimal", "dayfirst", "header", "sheet", "condition")
+        names += ("na_values", "encoding", "skip_rows", "max_rows")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
