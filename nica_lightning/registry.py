@@ -18,6 +18,7 @@ Spec = str | dict[str, Any]
 KINDS = {
     "priors": ("prior", "Prior"),
     "activations": ("activation", "Activation"),
+    "networks": ("network", "Autoencoder"),
     "datamodules": ("datamodule", "DataModule"),
     "models": ("model", "Model"),
 }

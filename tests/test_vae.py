@@ -73,7 +73,7 @@ def test_the_loss_does_not_scale_with_batch_or_image_size(batch, side):
     white = torch.full((batch, 3, side, side), 255)
     terms = model.losses(white, torch.rand(batch, 3))
     # Grey for white is an error of 1 everywhere, which lies wholly in the coarsest level.
-    expected = 1 + 1 / model.levels + 0.01 * terms["kl"].sum(1)
+    expected = 1 + 1 / model.observed.levels + 0.01 * terms["kl"].sum(1)
     torch.testing.assert_close(terms["loss"], expected)
     torch.testing.assert_close(terms["mse"], torch.full((batch,), 0.25))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from nica_lightning import registry
 from nica_lightning.errors import require
 from nica_lightning.models.base import Model, Stage
 from nica_lightning.models.refinement import Refinement, unmixing_stage
-from nica_lightning.networks.convolutional import AUTOENCODERS
+from nica_lightning.networks.autoencoder import Autoencoder
+from nica_lightning.objectives.pixels import Pixels
 from nica_lightning.objectives.posterior import Posterior
-from nica_lightning.objectives.pyramid import centre_weights, pyramid_depth, pyramid_loss
 from nica_lightning.observations import Data, thinned
 from nica_lightning.randomness import generator
 from nica_lightning.registry import Spec
@@ -35,7 +35,8 @@ class VAE(Model):
     Args:
         prior: A registered prior. The posterior is Laplace, or Gaussian under `gaussian`.
         activation: A registered activation, for the hidden layers.
-        network: `patch` is small and quick; `paper` is the one of Manring and Huang.
+        network: A registered encoder and decoder. `patch` is small and quick; `paper` is the one
+            of Manring and Huang.
         n_components: The number of latents.
         widths: The number of filters at each resolution, finest first.
         dense: The widths of dense layers on each side of the latents. They help where a few
@@ -63,7 +64,7 @@ class VAE(Model):
     epochs = 100
     chunk_rows = 128
 
-    emphasis: Tensor | None
+    net: Autoencoder
     _nats: Tensor
     _scored: int
 
@@ -71,7 +72,7 @@ class VAE(Model):
         self,
         prior: Spec = "laplace",
         activation: Spec = "swish",
-        network: Literal["patch", "paper"] = "patch",
+        network: str = "patch",
         n_components: int = 64,
         widths: list[int] | None = None,
         dense: list[int] | None = None,
@@ -91,8 +92,8 @@ class VAE(Model):
         compile: bool = False,
     ) -> None:
         super().__init__()
-        require(network in AUTOENCODERS, f"A VAE's network is patch or paper, not '{network}'.")
-        self.widths = list(AUTOENCODERS[network].default_widths if widths is None else widths)
+        kind = registry.resolve("networks", network)
+        self.widths = list(kind.default_widths if widths is None else widths)
         require(min(self.widths, default=0) > 0, "widths must list positive numbers of filters.")
         self.dense = list(dense or [])
         require(min(self.dense, default=1) > 0, "dense must list positive numbers of units.")
@@ -108,7 +109,7 @@ class VAE(Model):
         require(max_refined > 1, "max_refined must be 2 or more. Or set --model.refine false.")
         self.prior = registry.build("priors", prior)
         self.prior.resize(n_components)
-        self.analytic = registry.build("activations", activation).analytic
+        self.analytic = kind.analytic and registry.build("activations", activation).analytic
         self.activation, self.network, self.n_components = activation, network, n_components
         self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
         self.pyramid_ratio, self.focus, self.flip = pyramid_ratio, focus, flip
@@ -125,15 +126,22 @@ class VAE(Model):
         require(data.observations.are_images, "A VAE needs images. For a table use table.yaml.")
         super().prepare(data)
         some = data.observations.values[thinned(data.rows["train"], _MEAN_IMAGE_ROWS)]
-        self.net.adapt(self._scaled(torch.from_numpy(np.array(some))))
+        self.net.adapt(self.observed.scaled(torch.from_numpy(np.array(some))))
 
     def build(self, structure: dict[str, Any]) -> None:
         shape, k = structure["shape"], self.n_components
-        self.levels = pyramid_depth(*shape[1:])
-        self.net = AUTOENCODERS[self.network](shape, k, self.widths, self.activation, self.dense)
+        kind = registry.resolve("networks", self.network)
+        self.net = kind(shape, k, self.widths, self.activation, self.dense)
         self.net.to(memory_format=self.layout)
-        emphasis = centre_weights(shape[1], shape[2], self.focus) if self.focus else None
-        self.register_buffer("emphasis", emphasis, persistent=False)
+        self.observed = Pixels(
+            shape,
+            mse_weight=self.mse_weight,
+            pyramid_weight=self.pyramid_weight,
+            pyramid_ratio=self.pyramid_ratio,
+            focus=self.focus,
+            flip=self.flip,
+            layout=self.layout,
+        )
         flow = structure.get("refinement")
         self.refinement = Refinement.empty(k, flow) if flow else None
         self.findings = dict(structure.get("findings", {}))
@@ -144,7 +152,7 @@ class VAE(Model):
 
     def second_step(self, data: Data, earlier: Model | None = None) -> Stage | None:
         def moments(x: Tensor) -> Tensor:
-            views = [self.posterior(view) for view in ([x, x.flip(3)] if self.flip else [x])]
+            views = [self.posterior(view) for view in self.observed.views(x)]
             return torch.stack([torch.stack([q.median, q.variance], dim=1) for q in views], dim=1)
 
         if not self.refine:
@@ -163,7 +171,7 @@ class VAE(Model):
             f"The model takes images of (channels, height, width) {self.net.shape}, not "
             f"{tuple(x.shape[1:])}. Set --data.image_size and --data.channels as in its run.",
         )
-        return Posterior(self.prior, *self.net.encode(self._scaled(x)))
+        return Posterior(self.prior, *self.net.encode(self.observed.scaled(x)))
 
     def encode(self, x: Tensor) -> Tensor:
         z = self.posterior(x).median
@@ -171,8 +179,7 @@ class VAE(Model):
 
     def decode(self, z: Tensor) -> Tensor:
         z = self.refinement.inverse(z) if self.refinement else z
-        image = self.net.decode(z.float()).float()
-        return ((image + 1) * 127.5).clamp(0, 255).contiguous()
+        return self.observed.unscaled(self.net.decode(z.float()))
 
     def sample_latents(self, n: int) -> Tensor:
         if self.refinement:
@@ -195,9 +202,6 @@ class VAE(Model):
         chosen = {f"refinement_{name}": flow[name] for name in ("depth", "prior")}
         return {**self.findings, "refined_sources": self.refinement.active, **chosen}
 
-    def _scaled(self, x: Tensor) -> Tensor:
-        return x.to(torch.float32, memory_format=self.layout, copy=True).div_(127.5).sub_(1)
-
     # Training
 
     def losses(self, x: Tensor, uniform: Tensor) -> dict[str, Tensor]:
@@ -205,24 +209,14 @@ class VAE(Model):
 
         `uniform`, `(b, k)`, drives the posterior's draw. `mse` is for pixels in [0, 1].
         """
-        target = self._scaled(x)
+        target = self.observed.scaled(x)
         encoded = self.net.encode(target)
         with torch.autocast(x.device.type, enabled=False):
-            posterior = Posterior(self.prior, *encoded)
+            posterior = Posterior(self.prior, *(part.float() for part in encoded))
             z, kl = posterior.draw(uniform)
-        image = self.net.decode(z)
+        decoded = self.net.decode(z)
         with torch.autocast(x.device.type, enabled=False):
-            # With so few channels, pooling is quicker plane by plane.
-            error = (image.float() - target).contiguous()
-            mse = error.detach().flatten(1).norm(dim=1).square() / (4 * error.shape[1:].numel())
-            if self.emphasis is not None:
-                error = error * self.emphasis
-            reconstruction = torch.zeros_like(mse)
-            if self.mse_weight:
-                reconstruction = self.mse_weight * error.square().mean((1, 2, 3))
-            if self.pyramid_weight:
-                pyramid = pyramid_loss(error, self.levels, self.pyramid_ratio)
-                reconstruction = reconstruction + self.pyramid_weight * pyramid
+            reconstruction, mse = self.observed.errors(decoded, target)
         return {
             "loss": reconstruction + self.kl_weight * kl.sum(1),
             "reconstruction": reconstruction,
@@ -283,8 +277,7 @@ class VAE(Model):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
         x, key = batch["x"], [generator().initial_seed(), self.current_epoch, batch_idx]
         uniform = self._uniform(key, len(x), self.global_rank, self.trainer.world_size)
-        if self.flip:
-            x = torch.where(uniform[:, -1, None, None, None] < 0.5, x.flip(3), x)
+        x = self.observed.random_view(x, uniform[:, -1])
         terms = (self._compiled or self.losses)(x, uniform[:, :-1])
         sums = [terms[name].detach().sum() for name in ("loss", "reconstruction", "kl")]
         self._sums, self._rows = self._sums + torch.stack(sums), self._rows + len(x)

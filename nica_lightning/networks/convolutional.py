@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nica_lightning import registry
+from nica_lightning.networks.autoencoder import Autoencoder
 from nica_lightning.registry import Spec
 
 _PATCH = 4
@@ -29,32 +30,16 @@ class _Nonlinearity(nn.Module):
         return self.activation(x.movedim(1, -1)).movedim(-1, 1)
 
 
-class Autoencoder(nn.Module):
-    """An encoder to a location and a log-scale for each latent, and a decoder back.
+class Convolutional(Autoencoder):
+    """Convolutions with `widths` filters, finest first, then `dense` layers to the latents."""
 
-    Args:
-        shape: An image's `(C, H, W)`.
-        latents: The number of latents, `k`.
-        widths: The number of filters at each resolution, finest first.
-        activation: The hidden layers' activation.
-        dense: The widths of dense layers between the convolutions and the latents.
-    """
+    analytic = True
 
-    default_widths: tuple[int, ...]
     encoder: nn.Sequential
     decoder: nn.Sequential
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        latents: int,
-        widths: Sequence[int],
-        activation: Spec,
-        dense: Sequence[int] = (),
-    ) -> None:
-        super().__init__()
-        self.shape, self.dense = tuple(shape), dense
-        self.stride = self.layers(latents, widths, activation)
+    def build(self) -> None:
+        self.stride = self.layers(self.latents, self.widths, self.activation)
 
     def layers(self, latents: int, widths: Sequence[int], activation: Spec) -> int:
         """Create `encoder` and `decoder`. Returns the encoder's total stride."""
@@ -71,9 +56,6 @@ class Autoencoder(nn.Module):
     def grid(self, stride: int) -> tuple[int, int]:
         return math.ceil(self.shape[1] / stride), math.ceil(self.shape[2] / stride)
 
-    def adapt(self, x: Tensor) -> None:
-        """See some training images before the first step."""
-
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`(b, C, H, W)` to locations and log-scales, each `(b, k)` in float32."""
         below, right = (-side % self.stride for side in self.shape[1:])
@@ -87,8 +69,8 @@ class Autoencoder(nn.Module):
         return self.decoder(z)[:, :, : self.shape[1], : self.shape[2]]
 
 
-class PatchAutoencoder(Autoencoder):
-    """Works on 4×4 patches, so that no layer runs at full resolution. It has no batch statistics.
+class PatchAutoencoder(Convolutional):
+    """A small and quick network on 4×4 patches, so that no layer runs at full resolution.
 
     It models departures from the mean image. Each latent has a learned origin and unit, which the
     encoder applies and the decoder undoes. Only the KL term moves them, so they match the latents
@@ -151,7 +133,7 @@ class PatchAutoencoder(Autoencoder):
         return stride
 
 
-class PaperAutoencoder(Autoencoder):
+class PaperAutoencoder(Convolutional):
     """Appendix C of Manring and Huang: 3×3 kernels of stride 2, batch normalisation, final tanh."""
 
     default_widths = (32, 64, 128, 256, 512)
@@ -181,6 +163,3 @@ class PaperAutoencoder(Autoencoder):
         last = nn.Conv2d(widths[0], self.shape[0], 3, padding=1)
         self.decoder = nn.Sequential(*decoder, last, nn.Tanh())
         return stride
-
-
-AUTOENCODERS: dict[str, type[Autoencoder]] = {"patch": PatchAutoencoder, "paper": PaperAutoencoder}
