@@ -7,7 +7,7 @@ import numpy as np
 from lightning import LightningDataModule
 
 from nica_lightning.data.batches import Batches
-from nica_lightning.data.checks import usable_rows
+from nica_lightning.data.checks import require_few_columns, usable_rows
 from nica_lightning.data.conditions import by_label, coded
 from nica_lightning.data.files import match_columns, read_matching
 from nica_lightning.errors import require
@@ -35,6 +35,8 @@ class DataModule(Part, LightningDataModule):
     """Set before `setup` when a fitted model is to read this data, whose columns must match."""
     purpose = "fit"
     """Or `validate`, `test` or `predict`, which need no labels. Set before `setup`."""
+    reduced = False
+    """Whether the model has `n_components`, and so takes a wide table. Set before `setup`."""
     batch_per_device = False
     """Whether a fit gives `batch_size` rows to each device, instead of sharing them out."""
     batch_scale = 1
@@ -65,7 +67,9 @@ class DataModule(Part, LightningDataModule):
         if data.are_images:
             usable = np.arange(len(data.values))
         else:
-            usable = usable_rows(data.values, data.columns)
+            if self.purpose == "fit" and not self.reduced:
+                require_few_columns(data.values.shape[1])
+            usable = usable_rows(data.values, data.columns, self.reduced)
         condition = None
         if data.condition is not None and self.purpose != "predict":
             condition, usable = coded(data.condition, usable, len(data.values))

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -14,16 +14,32 @@ from nica_lightning.errors import NicaError, warn
 WILD = 10.0
 FEW_VALUES = 10
 ROWS_PER_COLUMN = 20
+MOST_SOURCES = 1_000
+"""Without `n_components` each column is a source, and a fit's time grows with their cube."""
 # Shares of a column's variance that the others leave unexplained. Below the first a flow sets the
 # column aside. Below the second what is left is probably the rounding of a computed column.
 COLLINEAR, NEARLY_COLLINEAR = 1e-10, 1e-6
+_COLUMNS_PER_ACCIDENT = 1_000
+"""Among so many heavy-tailed columns a row has one wild value by chance, and is not wild for it."""
+_BLOCK_CELLS = 2_000_000
 
 
-def usable_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+def require_few_columns(m: int) -> None:
+    """Refuse a table that is too wide to give each column a source."""
+    if m > MOST_SOURCES:
+        raise NicaError(
+            f"The data has {m:,} columns, past the limit of {MOST_SOURCES:,} for one source each. "
+            "Ask for fewer sources with n_components (--model.n_components 10, say), or choose "
+            "columns with --data.columns. If its observations run across the page, transpose it."
+        )
+
+
+def usable_rows(values: np.ndarray, columns: Sequence[str], reduced: bool = False) -> np.ndarray:
     """The indices of the rows of (n, m) `values` to fit on: those with no gap or wild value.
 
     Warns of each row left out and of each column that will make the sources less trustworthy,
-    and raises `NicaError` if no fit is possible.
+    and raises `NicaError` if no fit is possible. `reduced` says that fewer sources than columns
+    are wanted, so that neither few rows nor collinear columns are a fault.
     """
     n, m = values.shape
     check_size("The data", n, m)
@@ -37,13 +53,21 @@ def usable_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
         )
     rows = _complete_rows(values, columns)
     rows = rows[~_wild_rows(values, rows, columns)]
-    if len(rows) < ROWS_PER_COLUMN * m:
+    if len(rows) < ROWS_PER_COLUMN * m and not reduced:
         warn(
             f"Too few rows to trust the sources: {len(rows):,} for {m} columns. "
-            f"Use at least {ROWS_PER_COLUMN * m:,} rows, or fewer columns."
+            f"Use at least {ROWS_PER_COLUMN * m:,} rows, fewer columns, or n_components."
         )
-    _check_columns(values, rows, columns)
+    _check_columns(values, rows, columns, rank=not reduced and m <= MOST_SOURCES)
     return rows
+
+
+def _blocks(values: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """`values[rows]`, a few columns at a time and transposed, with the place of those columns."""
+    step = max(_BLOCK_CELLS // len(rows), 8)
+    for start in range(0, values.shape[1], step):
+        place = slice(start, start + step)
+        yield place, np.ascontiguousarray(values[rows, place].T, dtype=np.float64)
 
 
 def _named(columns: Sequence[str], mask: Sequence[bool] | np.ndarray) -> str:
@@ -76,21 +100,20 @@ def _wild_rows(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> 
     500 rows the top 1% would be the outliers themselves, so a lower quantile is taken, and
     stretched to the 99th as for a Laplace tail, whose quantile at 1 - p is proportional to -log p.
     """
-    n = len(rows)
-    wild = np.zeros(n, dtype=bool)
+    n, m = len(rows), values.shape[1]
     if n < 20:
-        return wild
+        return np.zeros(n, dtype=bool)
     above = max(n // 100, min(5, n // 10))
     stretch = max(1.0, math.log(100) / math.log(n / above))
-    culprits = []
-    for j in range(values.shape[1]):
-        column = values[rows, j]
-        distance = np.abs(column - np.median(column))
-        scale = stretch * np.partition(distance, n - 1 - above)[n - 1 - above]
+    culprits, hits = np.zeros(m, dtype=bool), np.zeros(n, dtype=int)
+    for place, block in _blocks(values, rows):
+        distance = np.abs(block - np.median(block, axis=1, keepdims=True))
+        scale = stretch * np.partition(distance, n - 1 - above)[:, [n - 1 - above]]
         # A column that is almost constant has no scale by which a value is wild.
-        far = distance > WILD * scale if scale > 0 else np.zeros(n, dtype=bool)
-        culprits.append(bool(far.any()))
-        wild |= far
+        far = (distance > WILD * scale) & (scale > 0)
+        culprits[place] = far.any(axis=1)
+        hits += far.sum(axis=0)
+    wild = hits > m // _COLUMNS_PER_ACCIDENT
     count = int(wild.sum())
     if count > max(2 * above, n // 50):
         warn(
@@ -107,17 +130,18 @@ def _wild_rows(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> 
     return wild
 
 
-def _check_columns(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> None:
+def _check_columns(
+    values: np.ndarray, rows: np.ndarray, columns: Sequence[str], rank: bool
+) -> None:
     m = values.shape[1]
     centres, spans = np.zeros(m), np.zeros(m)
     few, counters = np.zeros(m, dtype=bool), np.zeros(m, dtype=bool)
-    for j in range(m):
-        column = values[rows, j]
-        centres[j], spans[j] = column.mean(), np.ptp(column)
-        most = min(FEW_VALUES, len(rows) // 2)
-        few[j] = all(len(np.unique(part)) <= most for part in (column[:1000], column))
-        steps = np.diff(column)
-        counters[j] = len(rows) >= 20 and (steps.min() > 0 or steps.max() < 0)
+    for place, block in _blocks(values, rows):
+        centres[place], spans[place] = block.mean(axis=1), np.ptp(block, axis=1)
+        distinct = 1 + np.count_nonzero(np.diff(np.sort(block)), axis=1)
+        few[place] = distinct <= min(FEW_VALUES, len(rows) // 2)
+        steps = np.diff(block)
+        counters[place] = (len(rows) >= 20) & ((steps.min(axis=1) > 0) | (steps.max(axis=1) < 0))
     varies = spans > 0
     if not varies.any():
         raise NicaError(f"Every column is constant ({listed(columns)}): there is nothing to unmix.")
@@ -133,7 +157,7 @@ def _check_columns(values: np.ndarray, rows: np.ndarray, columns: Sequence[str])
             f"Column(s) {_named(columns, counters)} only rise or only fall, like a count of time "
             f"or rows, and are being fitted as signals. {_how_to_exclude(columns, counters)}"
         )
-    if len(rows) > m:  # with fewer rows any columns are collinear
+    if rank and len(rows) > m:  # with fewer rows any columns are collinear
         kept = np.flatnonzero(varies)
         gram = np.zeros((len(kept), len(kept)))
         for block in np.array_split(rows, len(rows) * m // 1_000_000 + 1):

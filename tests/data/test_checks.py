@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.checks import usable_rows
 from nica_lightning.data.files import limits, read_table
 from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.observations import Observations
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -77,7 +79,7 @@ def test_a_tiny_integer_array_only_warns():
         (laplace(0), "0 sample"),
         (np.ones((100, 4)), "Every column is constant"),
         (np.broadcast_to(0.0, (limits.MAX_ROWS + 1, 4)), "more than 5,000,000 rows"),
-        (np.broadcast_to(0.0, (10, 1001)), "1,001 columns"),
+        (np.broadcast_to(0.0, (10, 101_000)), "101,000 columns"),
     ],
 )
 def test_what_cannot_be_fitted_is_an_error(x, message):
@@ -97,3 +99,25 @@ def test_heartbeats_are_not_outliers(shared):
     ecg = read_table(shared / "foetal_ecg/foetal_ecg.dat")
     with pytest.warns(NicaWarning, match="--data.exclude x1"):
         assert len(usable_rows(ecg.values, ecg.columns)) == 2500
+
+
+def wide(n, m):
+    rng = np.random.default_rng(0)
+    return rng.laplace(size=(n, 3)) @ rng.normal(size=(3, m)) + rng.standard_t(2, (n, m))
+
+
+def test_a_wide_table_needs_n_components():
+    data = InMemory(Observations(wide(60, 20_000)))
+    with pytest.raises(NicaError, match=r"20,000 columns.*--model.n_components"):
+        data.setup()
+    data.reduced = True
+    data.setup()
+    assert sum(map(len, data.rows.values())) == 60
+
+
+def test_a_wild_row_of_a_wide_table_is_wild_in_many_columns():
+    x = wide(100, 5000)
+    x[7, :50] = 1e6
+    x[:, 100] = x[:, 101]
+    with pytest.warns(NicaWarning, match="1 row.* wild.*row 8,"):
+        assert len(usable_rows(x, Observations(x).columns, reduced=True)) == 99

@@ -318,8 +318,8 @@ def test_too_many_rows_are_refused(tmp_path, monkeypatch, suffix):
 
 
 def test_too_many_columns_are_refused(file):
-    with pytest.raises(NicaError, match=r"5,000 columns.*transpose"):
-        read_table(file((",".join(["1.5"] * 5000) + "\n") * 3))
+    with pytest.raises(NicaError, match=r"101,000 columns.*transpose"):
+        read_table(file((",".join(["1.5"] * 101_000) + "\n") * 3))
 
 
 def test_both_foetal_ecg_files(shared):

@@ -1,6 +1,5 @@
 """Excel workbooks."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -11,10 +10,10 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from nica_lightning.data.files.cells import is_number
-from nica_lightning.data.files.layout import HEAD_ROWS, find_layout
-from nica_lightning.data.files.limits import check_size
-from nica_lightning.data.files.sheet import Grid, Options
-from nica_lightning.errors import NicaError, warn
+from nica_lightning.data.files.layout import HEAD_ROWS, find_layout, survey
+from nica_lightning.data.files.limits import check_size, row_limit
+from nica_lightning.data.files.sheet import Grid, Options, split_cells, trim
+from nica_lightning.errors import NicaError, require, warn
 
 
 def read_excel(path: Path, options: Options) -> Grid:
@@ -23,7 +22,8 @@ def read_excel(path: Path, options: Options) -> Grid:
 
     try:
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-            return _read(_choose_sheet(book.worksheets, options.sheet, path.name), path, options)
+            sheet = _choose_sheet(book.worksheets, options.sheet, path.name)
+            return _read(sheet, path.name, options)
     except (BadZipFile, KeyError, ParseError):
         raise NicaError(
             f"{path.name} is not a readable Excel workbook. Save it again as .xlsx, "
@@ -37,48 +37,37 @@ def _choose_sheet(sheets: list[Any], wanted: str | None, name: str) -> Any:
         for sheet in sheets:
             if sheet.title.casefold() == wanted.casefold():
                 return sheet
-        if len(sheets) > 1:
-            raise NicaError(f"{name} has no sheet {wanted!r}. Its sheets are {titles}.")
-    filled = [
-        sheet
-        for sheet in sheets
-        if any(map(is_number, chain(*sheet.iter_rows(max_row=HEAD_ROWS, values_only=True))))
-    ] or sheets[:1]
+        require(len(sheets) == 1, f"{name} has no sheet {wanted!r}. Its sheets are {titles}.")
+    heads = [chain(*sheet.iter_rows(max_row=HEAD_ROWS, values_only=True)) for sheet in sheets]
+    filled = [s for s, head in zip(sheets, heads, strict=True) if any(map(is_number, head))]
     if len(filled) > 1:
         warn(f"{name}: reading {filled[0].title!r} of {titles}. Choose with --data.sheet.")
-    return filled[0]
+    return (filled or sheets)[0]
 
 
-def _read(sheet: Any, path: Path, options: Options) -> Grid:
-    stated_rows = sheet.max_row or 0
+def _read(sheet: Any, name: str, options: Options) -> Grid:
+    stated_rows = options.max_rows or sheet.max_row or 0
     sheet.reset_dimensions()  # some programs state a size that would cut the table short
-    rows = sheet.iter_rows(values_only=True)
+    rows = sheet.iter_rows(min_row=options.skip_rows + 1, values_only=True)
     head = list(islice(rows, HEAD_ROWS))
+    head, rows = head[: options.head_length(map(_line, head))], chain(head, rows)
     used = [j for row in head for j, cell in enumerate(row) if cell is not None]
     left, right = min(used, default=0), max(used, default=0) + 1
-    check_size(path.name, stated_rows, right - left - 1, options.max_fields)
-
-    def cut(row: tuple[Any, ...]) -> list[Any]:
-        return [*row[left:right], *[None] * (right - max(len(row), left))]
-
-    text = [["" if cell is None else str(cell).strip() for cell in cut(row)] for row in head]
-    header = options.header
+    check_size(name, stated_rows, right - left - 1)
+    page = ([*row[left:right], *[None] * (right - max(len(row), left))] for row in rows)
+    top = list(islice(page, len(head)))
     # Names stay names where they look like numbers, as long as real numbers follow.
-    all_text = bool(head) and all(isinstance(cell, str) for cell in cut(head[0]))
-    if header is None and all_text and any(isinstance(cell, int | float) for cell in chain(*head)):
+    header, all_text = options.header, top and all(isinstance(cell, str) for cell in top[0])
+    if header is None and all_text and any(isinstance(cell, int | float) for cell in chain(*top)):
         header = True
-    layout = find_layout(text, header, path.name)
+    layout = find_layout([options.blanked(_line(row).split("\t")) for row in top], header, name)
+    most = options.max_rows or row_limit(right - left - 1) + 1
+    cells = list(islice(chain(top, page), layout.start + most))
+    check_size(name, len(cells) - layout.start, right - left - 1)
+    _, filler, advice = survey(map(_line, cells), "\t", layout, options.skip_rows, most, name)
+    frame = pd.DataFrame(cells[layout.start :])
+    return trim(Grid(*split_cells(frame), layout.names, advice=advice), filler, name)
 
-    def chunks() -> Iterator[pd.DataFrame]:
-        body, count = map(cut, chain(head[layout.start :], rows)), 0
-        while block := list(islice(body, 10_000)):
-            count += len(block)
-            check_size(path.name, count, right - left - 1, options.max_fields)
-            yield pd.DataFrame(block)
 
-    blocks = list(chunks())
-    if not blocks:
-        raise NicaError(f"{path.name} has a header but no rows. Export the table again.")
-    frame = pd.concat(blocks, ignore_index=True)
-    filler = int(frame.notna().any(axis=1).to_numpy()[::-1].argmax())
-    return Grid(frame, layout.names, None, filler)
+def _line(row: Any) -> str:
+    return "\t".join("" if cell is None else str(cell).replace("\t", " ") for cell in row)

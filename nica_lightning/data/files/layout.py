@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from nica_lightning.data.files.cells import is_gap, is_number, to_number
 from nica_lightning.data.files.dates import is_date
-from nica_lightning.errors import NicaError, warn
+from nica_lightning.errors import NicaError, require, warn
 
 HEAD_ROWS = 400
 Row = list[str]
+NUMBERED = re.compile(r"(?:^|[\t;|,])\W{0,8}\d|^\S+ +[-+.]*\d\S* +[-+.]*\d")
+"""A line in which a cell starts like a number."""
 
 
 @dataclass
@@ -62,14 +65,52 @@ def find_layout(rows: list[Row], header: bool | None, name: str, spaced: bool = 
     return Layout(names, start, width, page.textual)
 
 
+def survey(
+    lines: Iterable[str], separator: str, layout: Layout, skipped: int, most: int, name: str
+) -> tuple[int, int, str]:
+    """Count the rows, up to `most`, and those at the end that are bare separators.
+
+    The third result is advice for a file that then cannot be read: if lines of words divide its
+    numbers into several tables, the options that read the first and the longest other one.
+    """
+    blank = " \n" if separator == "\t" else " \t\n"
+    bare = blank + separator + '"'
+    rows = filled = gaps = 0
+    tables = [[skipped, 0]]  # the lines above each, and its rows
+    for number, line in enumerate(lines):
+        if line and not line.lstrip(blank):
+            continue
+        if number >= layout.start:
+            rows += 1
+            filled = rows if line.lstrip(bare) else filled
+        if NUMBERED.search(line):
+            tables[-1][1] += 1 + (gaps if tables[-1][1] else 0)
+            gaps = 0
+        elif tables[-1][1] or number > HEAD_ROWS:
+            gaps += 1
+            if sum(map(_is_word, re.split(f"[\t;|,{separator}]", line))) > len(layout.textual):
+                tables.append([skipped + number, 0])
+        if rows == most:
+            break
+    require(rows > 0, f"{name} has a header but no rows. Export the table again.")
+    tables = [table for table in tables if table[1]]
+    advice = [
+        f"For the {length:,} rows under line {above + 1:,}, add --data.skip_rows {above} "
+        f"--data.max_rows {length}"
+        for above, length in sorted(sorted(tables, key=lambda table: -table[1])[:2])
+        if length > 5 and (len(tables) > 1 or above > skipped)
+    ]
+    intro = "The file holds a preamble or a second table."
+    return rows, rows - filled, "\n  ".join([intro, *advice]) if advice else ""
+
+
 class _Page:
     """The first rows of a file, with the columns that hold numbers told from those of text."""
 
     def __init__(self, rows: list[Row], name: str, spaced: bool) -> None:
         self.rows, self.name, self.spaced = rows, name, spaced
         self.filled = [i for i, row in enumerate(rows) if any(row)]
-        if not self.filled:
-            raise NicaError(f"{name} is empty. Export the table again.")
+        require(bool(self.filled), f"{name} is empty. Export the table again.")
         numbered: list[int] = []
         for i in reversed(self.filled):
             if len(numbered) < 40 and any(map(is_number, rows[i])):

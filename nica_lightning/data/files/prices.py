@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from nica_lightning.data.files.dates import holds_dates, to_dates
-from nica_lightning.data.files.limits import MAX_PRICE_FIELDS, check_size
+from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import Options, Sheet, listed
-from nica_lightning.data.files.source import EXCEL, PARQUET, TEXT, read_sheet
+from nica_lightning.data.files.source import READERS, read_sheet, unpacked
 from nica_lightning.data.files.tables import DATE_NAME
 from nica_lightning.errors import NicaError, warn
 from nica_lightning.observations import Observations
@@ -30,14 +30,13 @@ _VOLUME = re.compile(r"volume|^vol\W*$|wolumen|umsatz|turnover", re.IGNORECASE)
 _TICKER = re.compile(r"<?(ticker|symbol|tic|name|stock|code|asset|permno)>?", re.IGNORECASE)
 
 
-def read_prices(
-    source: Any, *, decimal: str | None = None, dayfirst: bool | None = None
-) -> pd.DataFrame:
+def read_prices(source: Any, **given: Any) -> pd.DataFrame:
     """Read a file, a folder of files, a DataFrame or an array as one column per ticker.
 
     The index holds the dates, oldest first, if the source has any.
     """
-    options = Options(decimal, max_fields=MAX_PRICE_FIELDS)
+    options = Options(**given)
+    dayfirst = options.dayfirst
     is_path = isinstance(source, str | os.PathLike)
     if is_path and Path(source).expanduser().is_dir():
         return _read_folder(Path(source).expanduser(), options, dayfirst)
@@ -75,7 +74,7 @@ def _read_folder(folder: Path, options: Options, dayfirst: bool | None) -> pd.Da
     files = sorted(
         path
         for path in folder.iterdir()
-        if path.suffix.lower() in (*TEXT, *EXCEL, *PARQUET)
+        if unpacked(path).suffix.lower() in READERS.keys() - {".npy"}
         if not path.name.lower().startswith((".", "~$", "readme", "license"))
     )
     if not files:
@@ -84,7 +83,7 @@ def _read_folder(folder: Path, options: Options, dayfirst: bool | None) -> pd.Da
     origin: dict[str, str] = {}
     tables, dates = [], pd.DatetimeIndex([])
     for path in files:
-        prices = _from_sheet(read_sheet(path, options), path.stem, dayfirst)
+        prices = _from_sheet(read_sheet(path, options), unpacked(path).stem, dayfirst)
         if not isinstance(prices.index, pd.DatetimeIndex):
             raise NicaError(f"{path.name} has no column of dates to join it to the other files by.")
         for ticker in prices.columns:
@@ -113,7 +112,7 @@ def _from_sheet(sheet: Sheet, stem: str, dayfirst: bool | None) -> pd.DataFrame:
         name for name in others if name in sheet.numbers and name not in (symbol, sheet.index)
     ]
     if not numbers:
-        raise NicaError(f"{sheet.name} has no prices; its columns are {listed(sheet.names)}.")
+        raise NicaError(f"{sheet.name} has no prices; its columns are {listed(list(sheet.names))}.")
 
     price = _price_field(numbers, sheet)
     if symbol is not None and dates is not None:
@@ -126,7 +125,7 @@ def _from_sheet(sheet: Sheet, stem: str, dayfirst: bool | None) -> pd.DataFrame:
     prices = pd.DataFrame(sheet.values(list(columns.values())), dates, list(columns))
     if price is None and (volumes := [t for t in columns if _moves_like_volume(prices[t])]):
         doubt = f"{sheet.name}: {listed(volumes)} moves like a volume, not like a price."
-        if sheet.headerless:
+        if sheet.grid.names is None:
             raise NicaError(f"{doubt} Add a header that names the tickers, or Close and Volume.")
         warn(f"{doubt} If it is one, name it 'Volume' or pick the others with --data.tickers.")
     if dates is None:

@@ -2,53 +2,77 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nica_lightning.data.files.cells import GAP_WORDS, decimal_mark, is_gap, is_number, to_numbers
 from nica_lightning.data.files.dates import holds_dates, is_date
-from nica_lightning.data.files.layout import is_sources_header
-from nica_lightning.data.files.limits import MAX_TABLE_FIELDS
-from nica_lightning.errors import NicaError, warn
+from nica_lightning.data.files.layout import NUMBERED, is_sources_header
+from nica_lightning.errors import NicaError, require, warn
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _UNNAMED = re.compile(r"|Unnamed: \d+")
 
 
-@dataclass(frozen=True)
 class Options:
-    """What settles a file that can be read in two ways, and the widest file to accept.
+    """How to read a file. `Table` explains each option."""
 
-    `verbatim` names a column of labels, in which a word such as `NA` need not be a gap.
-    """
+    def __init__(
+        self,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        condition: str | None = None,
+        na_values: Any = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+        max_rows: int | None = None,
+    ) -> None:
+        self.decimal, self.dayfirst, self.header, self.sheet = decimal, dayfirst, header, sheet
+        self.condition, self.encoding = condition, encoding
+        self.skip_rows, self.max_rows = skip_rows or 0, max_rows
+        gaps = as_list(na_values)
+        self.codes = [float(code) for code in pd.to_numeric(np.array(gaps, object), "coerce")]
+        self.words = {word for word in gaps if not is_number(word)}
+        require(decimal in (None, ".", ","), f"The decimal mark is '.' or ',', not {decimal!r}.")
+        require(self.skip_rows >= 0, f"--data.skip_rows must be 0 or more, not {skip_rows}.")
+        require(
+            max_rows is None or max_rows > 0, f"--data.max_rows must be over 0, not {max_rows}."
+        )
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise NicaError(f"{encoding!r} is no known encoding. Try cp1252 or utf-16.") from None
 
-    decimal: str | None = None
-    header: bool | None = None
-    sheet: str | None = None
-    max_fields: int = MAX_TABLE_FIELDS
-    verbatim: str | None = None
+    def blanked(self, row: list[str]) -> list[str]:
+        """The row's cells, stripped, and empty where they are words of `na_values`."""
+        return ["" if cell in self.words else cell for cell in map(str.strip, row)]
 
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise NicaError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
+    def head_length(self, lines: Iterable[str]) -> int | None:
+        """How many of a file's first lines end within `max_rows`, and so show its layout."""
+        counts = accumulate(NUMBERED.search(line) is not None for line in lines)
+        return next((i + 1 for i, count in enumerate(counts) if count == self.max_rows), None)
 
 
 @dataclass
 class Grid:
-    """The cells under a file's header. The last `filler` rows hold nothing at all.
+    """The cells under a file's header: all as `numbers`, but for the columns in `others`.
 
-    `labelled` says that the first column was a DataFrame's index.
+    `labelled` says that the first column was a DataFrame's index. `advice` is from `survey`.
     """
 
-    cells: pd.DataFrame
+    numbers: np.ndarray
+    others: dict[int, pd.Series]
     names: list[str] | None
     decimal: str | None = None
-    filler: int = 0
     labelled: bool = False
+    advice: str = ""
 
 
 @dataclass
@@ -61,19 +85,18 @@ class Sheet:
     """
 
     name: str
-    rows: int
-    headerless: bool
+    grid: Grid
+    codes: list[float]
     numbers: dict[str, np.ndarray] = field(default_factory=dict)
     texts: dict[str, pd.Series] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     written: dict[str, pd.Series] = field(default_factory=dict)
-    names: list[str] = field(default_factory=list)
+    names: dict[str, int] = field(default_factory=dict)
     index: str | None = None
 
     def values(self, columns: Sequence[str]) -> np.ndarray:
-        """The named columns as an (n, m) array."""
-        values = np.empty((self.rows, len(columns)))
-        for j, column in enumerate(columns):
+        """The named columns as an (n, m) array, with gaps for the codes of `na_values`."""
+        for column in columns:
             if column in self.faults:
                 raise NicaError(self.faults[column])
             if column in self.texts:
@@ -81,16 +104,28 @@ class Sheet:
                     f"{self.name}: column {column!r} holds text such as "
                     f"{str(self.texts[column].dropna().iloc[0])!r}, where numbers are needed."
                 )
-            values[:, j] = self.numbers[column]
-        return values
+        values = self.grid.numbers[:, [self.names[column] for column in columns]]
+        for code in self.codes:  # it may have been stored as float32
+            low, high = sorted([code * (1 - 1e-7), code * (1 + 1e-7)])
+            values[(low <= values) & (values <= high)] = np.nan
+        return np.ascontiguousarray(values)
 
     def column(self, name: str) -> pd.Series:
         """One column of either type."""
-        return self.texts[name] if name in self.texts else pd.Series(self.values([name])[:, 0])
+        require(name not in self.faults, self.faults.get(name, ""))
+        return self.texts[name] if name in self.texts else pd.Series(self.numbers[name], copy=True)
 
     def cells(self, name: str) -> np.ndarray:
         """One column as objects: as written, unless it holds only numbers with gaps among them."""
         return np.array({**self.numbers, **self.texts, **self.written}[name], object)
+
+
+def as_list(given: Any) -> list[str]:
+    """The items of a list, of `a,b`, or of `[400,410]`, which the command line passes as text."""
+    if isinstance(given, str):
+        given = (given[1:-1] if given.startswith("[") and given.endswith("]") else given).split(",")
+        return [item.strip() for item in given]
+    return [] if given is None else [str(item) for item in np.atleast_1d(np.array(given, object))]
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -99,111 +134,119 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
-def trim(grid: Grid, name: str) -> Grid:
-    """Drop the rows of a file that are no observations: totals, footnotes and empty rows."""
+def split_cells(cells: pd.DataFrame) -> tuple[np.ndarray, dict[int, pd.Series]]:
+    """A grid's `numbers` and `others`. Only the others cost time column by column."""
+    real = np.array([dtype.kind in "biuf" for dtype in cells.dtypes], dtype=bool)
+    if real.all():
+        return cells.to_numpy(np.float64, na_value=np.nan), {}
+    numbers = np.full(cells.shape, np.nan)
+    numbers[:, real] = cells.iloc[:, real].to_numpy(np.float64, na_value=np.nan)
+    others = np.flatnonzero(~real).tolist()
+    return numbers, {j: cells.iloc[:, j].reset_index(drop=True) for j in others}
+
+
+def trim(grid: Grid, filler: int, name: str) -> Grid:
+    """Drop the rows that are no observations: totals, footnotes, empty rows, the last `filler`."""
     if is_sources_header(grid.names or []):
         return grid  # there an empty row marks the place of a row with gaps
-    cells = grid.cells.iloc[: len(grid.cells) - grid.filler]
-    while grid.names is None and cells.shape[1] > 1 and cells.iloc[:, -1].isna().all():
-        cells = cells.iloc[:, :-1]  # every line ends in a separator
-    end = len(cells)
+    filled = ~np.isnan(grid.numbers)
+    for j, column in grid.others.items():
+        filled[:, j] = column.notna()
+    end = last = len(filled) - filler
     for row in range(end - 1, max(end - 20, 1), -1):
-        filled = cells.iloc[row].dropna()
-        if filled.empty:
-            continue
-        if not _is_footer(filled, cells[filled.index[0]]):
-            break
-        warn(f"{name}: skipped the row {filled.iloc[0][:50]!r} below the table.")
-        end = row
-    if end < len(cells):
-        cells = cells.iloc[: end - cells.iloc[:end].notna().any(axis=1).to_numpy()[::-1].argmax()]
+        if filled[row].any():
+            first = grid.others.get(int(filled[row].argmax()))
+            if first is None or not _is_footer(first[row], first, filled[row].sum() == 1):
+                break
+            warn(f"{name}: skipped the row {first[row][:50]!r} below the table.")
+            end = row
+    if end < last:
+        end -= int(filled[:end].any(axis=1)[::-1].argmax())
+    rows: Any = slice(end)
     # Where rows have labels, one with neither a label nor a number has no place to keep.
-    if labels := [j for j in cells.columns if not holds_numbers(cells[j])]:
-        unlabelled = cells[cells[labels].isna().all(axis=1)]
-        empty = unlabelled.index[(unlabelled.isna() | unlabelled.isin(GAP_WORDS)).all(axis=1)]
-        if len(empty):
-            warn(f"{name}: skipped {len(empty):,} row(s) with no label and no numbers.")
-            cells = cells.drop(empty).reset_index(drop=True)
-    return Grid(cells, grid.names, grid.decimal)
+    if labels := [j for j, column in grid.others.items() if not holds_numbers(column[:end])]:
+        for j in grid.others.keys() - labels:
+            filled[:, j] &= ~grid.others[j].isin(GAP_WORDS).to_numpy()
+        if empty := int((~filled[:end].any(axis=1)).sum()):
+            warn(f"{name}: skipped {empty:,} row(s) with no label and no numbers.")
+            rows = np.flatnonzero(filled[:end].any(axis=1))
+    # Without a header, empty columns at the right mean that every line ends in a separator.
+    width = len(grid.names or []) or int(np.flatnonzero(filled.any(axis=0)).max(initial=0)) + 1
+    others = {j: c.iloc[rows].reset_index(drop=True) for j, c in grid.others.items() if j < width}
+    return replace(grid, numbers=grid.numbers[rows, :width], others=others)
 
 
-def _is_footer(filled: pd.Series, column: pd.Series) -> bool:
-    word = filled.iloc[0]
+def _is_footer(word: object, column: pd.Series, alone: bool) -> bool:
     if not isinstance(word, str) or is_gap(word) or is_number(word) or is_date(word):
         return False
     if _TOTAL.fullmatch(word.strip()):
         return bool((column == word).sum() == 1)
     top = column.dropna().iloc[0]
-    return len(filled) == 1 and (is_number(top) or is_date(top))
-
-
-def _sample(column: pd.Series) -> list[object]:
-    cells = column.dropna()
-    sample = cells.iloc[:: len(cells) // 200 + 1]
-    return [cell for cell in sample if not (isinstance(cell, str) and is_gap(cell))]
+    return alone and (is_number(top) or is_date(top))
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    """Whether at least half of the column's filled cells are numbers."""
-    if pd.api.types.is_numeric_dtype(column):
-        return True
-    sample = _sample(column)
-    return 2 * sum(map(is_number, sample)) >= len(sample)
+    """Whether at least half of a sample of the column's filled cells are numbers."""
+    cells = column.dropna()
+    sample = cells.iloc[:: len(cells) // 200 + 1]
+    filled = [cell for cell in sample if not (isinstance(cell, str) and is_gap(cell))]
+    return 2 * sum(map(is_number, filled)) >= len(filled)
 
 
 def _is_index(names: list[str], column: pd.Series) -> bool:
     """Whether the first column is the row names that pandas, R or this package wrote."""
-    if not (_UNNAMED.fullmatch(names[0]) or (is_sources_header(names) and names[0] != "s1")):
+    unnamed = _UNNAMED.fullmatch(names[0]) is not None
+    if not (unnamed or (is_sources_header(names) and names[0] != "s1")):
         return False
-    if not pd.api.types.is_float_dtype(column):
+    if column.dtype.kind != "f" or column.is_monotonic_increasing:
         return True
-    return column.is_monotonic_increasing or (column.is_unique and bool((column % 1 == 0).all()))
+    return bool((column % 1 == 0).all()) and (unnamed or column.is_unique)
 
 
-def to_sheet(grid: Grid, name: str, decimal: str | None) -> Sheet:
+def to_sheet(grid: Grid, name: str, options: Options) -> Sheet:
     """Type and name the columns. Without a header, those of numbers are x1 … xm."""
-    sheet = Sheet(name, len(grid.cells), headerless=grid.names is None)
-    columns = [column for _, column in grid.cells.items()]
-    numeric = [holds_numbers(column) for column in columns]
-    spelled = [
-        column
-        for column, is_numeric in zip(columns, numeric, strict=True)
-        if is_numeric and not pd.api.types.is_numeric_dtype(column)
-    ]
-    marked = (c for s in spelled for c in s if isinstance(c, str) and ("," in c or "." in c))
-    mark = grid.decimal or decimal_mark(islice(marked, 5000), decimal, name)
+    sheet = Sheet(name, grid, options.codes)
+    others = {j: column.mask(column.isin(options.words)) for j, column in grid.others.items()}
+    require(
+        all(c.dtype.kind != "c" for c in others.values()), f"{name}: Complex data not supported."
+    )
+    texts = {j: column for j, column in others.items() if not holds_numbers(column)}
+    spelled = {j: column for j, column in others.items() if j not in texts}
+    cells = (cell for column in spelled.values() for cell in column if isinstance(cell, str))
+    marked = islice((cell for cell in cells if "," in cell or "." in cell), 5000)
+    mark = grid.decimal or decimal_mark(marked, options.decimal, name)
     seen: Counter[str] = Counter()
-    for j, column in enumerate(columns):
+    for j, numbers in enumerate(grid.numbers.T):
         if grid.names is None:
-            title = f"x{len(sheet.numbers) + 1}" if numeric[j] else f"label{len(sheet.texts) or ''}"
+            title = f"label{len(sheet.texts) or ''}" if j in texts else f"x{len(sheet.numbers) + 1}"
         elif _UNNAMED.fullmatch(title := grid.names[j]):
-            if column.isna().all():
+            if pd.isna(others.get(j, numbers)).all():
                 continue
             title = f"column {j + 1}"
             if j == 0:
-                title = "date" if holds_dates(column) else "row"
+                title = "date" if j in texts and holds_dates(texts[j]) else "row"
         while title in seen:
             seen[title] += 1
-            warn(f"{name}: the name {title!r} repeats; the next is '{title} ({seen[title]})'.")
+            if seen[title] < 5:
+                warn(f"{name}: the name {title!r} repeats; the next is '{title} ({seen[title]})'.")
             title = f"{title} ({seen[title]})"
-        seen[title] = 1
-        if j == 0 and grid.names and (grid.labelled or _is_index(grid.names, column)):
+        seen[title], sheet.names[title] = 1, j
+        first = j == 0 and grid.names
+        if first and (grid.labelled or _is_index(first, pd.Series(others.get(j, numbers)))):
             sheet.index = title
-        sheet.names.append(title)
-        if not numeric[j]:
-            sheet.texts[title] = column
-        elif pd.api.types.is_complex_dtype(column):
-            raise NicaError(f"{name}: Complex data not supported, as in column {title!r}.")
-        elif pd.api.types.is_numeric_dtype(column):
-            sheet.numbers[title] = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        else:
-            sheet.numbers[title], faults = to_numbers(column, mark or ".")
-            if faults or np.isnan(sheet.numbers[title]).all():
-                sheet.written[title] = column
+        if j in texts:
+            sheet.texts[title] = texts[j]
+            continue
+        sheet.numbers[title] = numbers
+        if j in spelled:
+            numbers[:], faults = to_numbers(spelled[j], mark or ".")
+            if faults or np.isnan(numbers).all():
+                sheet.written[title] = spelled[j]
             if faults:
+                word = spelled[j].iloc[faults[0]]
+                remedy = "Correct it, name it in --data.na_values, or leave the column out."
                 sheet.faults[title] = (
-                    f"{name}, row {faults[0] + 1}, column {title!r}: {column.iloc[faults[0]]!r} is "
-                    f"not a number ({len(faults):,} such in the column). Correct or empty the "
-                    "cell, or leave the column out."
+                    f"{name}, row {faults[0] + 1}, column {title!r}: {word!r} is not a number "
+                    f"({len(faults):,} such in the column). {grid.advice or remedy}"
                 )
     return sheet

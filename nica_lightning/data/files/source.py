@@ -9,56 +9,49 @@ import pandas as pd
 
 from nica_lightning.data.files.excel import read_excel
 from nica_lightning.data.files.limits import check_size
-from nica_lightning.data.files.sheet import Grid, Options, Sheet, to_sheet, trim
-from nica_lightning.data.files.text import read_text
-from nica_lightning.errors import NicaError
+from nica_lightning.data.files.sheet import Grid, Options, Sheet, split_cells, to_sheet
+from nica_lightning.data.files.text import COMPRESSED, read_text
+from nica_lightning.errors import NicaError, require
 
-EXCEL = (".xlsx", ".xlsm")
-PARQUET = (".parquet", ".pq")
-TEXT = (".csv", ".tsv", ".txt", ".dat")
-_UNREAD = (".xls", ".xlsb", ".ods", ".json", ".npz", ".mat", ".pkl", ".zip", ".gz")
+UNREAD = (".xls", ".xlsb", ".ods", ".json", ".npz", ".mat", ".pkl", ".tar", ".7z", ".zst")
 
 
 def read_sheet(source: Any, options: Options) -> Sheet:
     """Read a file by its suffix (text, if it is unknown), or take a DataFrame or an array."""
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        name = path.name
-        try:
-            grid = _read_file(path, options)
-        except OSError as error:
-            raise NicaError(f"Cannot read {path}: {error.strerror or error}.") from None
-    elif isinstance(source, pd.DataFrame | pd.Series):
-        name = "The table"
-        grid = _from_frame(pd.DataFrame(source), name, options)
-    else:
-        name = "The array"
-        grid = _from_array(source, name, options)
-    return to_sheet(grid, name, options.decimal)
-
-
-def _read_file(path: Path, options: Options) -> Grid:
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise NicaError(f"There is no file {path}. Check the path.")
-    if path.is_dir():
-        raise NicaError(f"{path} is a folder. Give the path of one table in it.")
-    if suffix in _UNREAD:
-        raise NicaError(
-            f"{path.name}: {suffix} files are not read. Save it as .csv, .xlsx, .parquet or .npy."
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return to_sheet(_from_frame(pd.DataFrame(source), "The table"), "The table", options)
+    if not isinstance(source, str | os.PathLike):
+        return to_sheet(_from_array(source, "The array"), "The array", options)
+    path = Path(source).expanduser()
+    suffix = unpacked(path).suffix.lower()
+    try:
+        require(path.exists(), f"There is no file {path}. Check the path.")
+        require(not path.is_dir(), f"{path} is a folder. Give the path of one table in it.")
+        require(
+            suffix not in UNREAD,
+            f"{path.name}: {suffix} files are not read. Save it as .csv, .xlsx, .parquet or .npy.",
         )
-    if suffix in PARQUET:
-        return _read_parquet(path, options)
-    if suffix == ".npy":
-        try:
-            array = np.load(path, mmap_mode="r", allow_pickle=False)
-        except (ValueError, EOFError):
-            raise NicaError(
-                f"{path.name} is not a whole .npy file of numbers (pickled objects are never "
-                "loaded). Save a float array with numpy.save."
-            ) from None
-        return _from_array(array, path.name, options)
-    return trim((read_excel if suffix in EXCEL else read_text)(path, options), path.name)
+        read = READERS.get(suffix, read_text)
+        require(read is read_text or path == unpacked(path), f"Unpack {path.name}: it is not text.")
+        return to_sheet(read(path, options), path.name, options)
+    except OSError as error:
+        raise NicaError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def unpacked(path: Path) -> Path:
+    """`prices.csv` for `prices.csv.gz`."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
+def _read_npy(path: Path, options: Options) -> Grid:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError):
+        raise NicaError(
+            f"{path.name} is not a whole .npy file of numbers (pickled objects are never "
+            "loaded). Save a float array with numpy.save."
+        ) from None
+    return _from_array(np.atleast_1d(array)[options.skip_rows :][: options.max_rows], path.name)
 
 
 def _read_parquet(path: Path, options: Options) -> Grid:
@@ -67,49 +60,54 @@ def _read_parquet(path: Path, options: Options) -> Grid:
 
     try:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            size = file.metadata
-            check_size(path.name, size.num_rows, size.num_columns - 1, options.max_fields)
-            frame = file.read(use_threads=False).to_pandas(split_blocks=True, self_destruct=True)
-        pa.default_memory_pool().release_unused()
+            rows = range(file.metadata.num_rows)[options.skip_rows :][: options.max_rows]
+            check_size(path.name, len(rows), file.metadata.num_columns - 1)
+            batches = file.iter_batches(max(rows.stop, 1), use_threads=False)
+            table = next(batches) if options.max_rows and rows else file.read(use_threads=False)
+        table = table.slice(rows.start) if rows.start else table
+        frame = table.to_pandas(use_threads=False)
     except pa.ArrowException:
         raise NicaError(f"{path.name} is not a readable Parquet file. Export it again.") from None
-    return _from_frame(frame, path.name, options)
+    del table
+    pa.default_memory_pool().release_unused()
+    return _from_frame(frame, path.name)
 
 
-def _from_frame(frame: pd.DataFrame, name: str, options: Options) -> Grid:
+def _from_frame(frame: pd.DataFrame, name: str) -> Grid:
     """An index that says more than a row's position becomes the first column."""
-    check_size(name, len(frame), frame.shape[1] - 1, options.max_fields)
-    names = [
-        " ".join(map(str, column)).strip() if isinstance(column, tuple) else str(column)
-        for column in frame.columns
-    ]
-    headerless = list(frame.columns) == list(range(frame.shape[1]))
+    check_size(name, len(frame), frame.shape[1] - 1)
+    names = [" ".join(map(str, c)).strip() if isinstance(c, tuple) else str(c) for c in frame]
     levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
     levels = [i for i in levels if i.name is not None or not pd.api.types.is_integer_dtype(i)]
     levels = [level for level in levels if level.name not in names]
-    cells = frame.reset_index(drop=True).set_axis(
-        range(len(levels), len(levels) + len(names)), axis=1
-    )
-    for j, level in enumerate(levels):
-        cells.insert(j, j, level)
-    titles = ["" if level.name is None else str(level.name) for level in levels]
-    if headerless:
+    if list(frame.columns) == list(range(frame.shape[1])):
+        if not levels:
+            return Grid(*split_cells(frame), None)
         names = [f"x{j + 1}" for j in range(len(names))]
-    return Grid(cells, titles + names if levels or not headerless else None, labelled=bool(levels))
+    if levels:
+        labels = [pd.DataFrame({0: level}, frame.index) for level in levels]
+        frame = pd.concat([*labels, frame], axis=1, ignore_index=True)
+    titles = ["" if level.name is None else str(level.name) for level in levels]
+    return Grid(*split_cells(frame), titles + names, labelled=bool(levels))
 
 
-def _from_array(source: Any, name: str, options: Options) -> Grid:
+def _from_array(source: Any, name: str) -> Grid:
     try:
-        array = np.asarray(source)
+        array = np.asanyarray(source)  # pandas makes a gap of whatever is masked
     except ValueError:
         raise NicaError(f"{name} has rows of different lengths.") from None
-    if array.dtype.names and array.ndim == 1:
-        check_size(name, len(array), len(array.dtype.names), options.max_fields)
-        return _from_frame(pd.DataFrame(array), name, options)
-    if array.ndim != 2:
-        raise NicaError(
-            f"{name} has shape {array.shape}. Reshape it to two dimensions: one row per "
-            "observation and one column per signal."
-        )
-    check_size(name, array.shape[0], array.shape[1], options.max_fields)
-    return Grid(pd.DataFrame(array, copy=False), None)
+    require(
+        array.ndim == (1 if array.dtype.names else 2),
+        f"{name} has shape {array.shape}. Reshape it to two dimensions: one row per "
+        "observation and one column per signal.",
+    )
+    check_size(name, len(array), len(array.dtype.names or ()) or array.shape[1])
+    return _from_frame(pd.DataFrame(array, copy=False), name)
+
+
+READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_text),
+    **dict.fromkeys((".xlsx", ".xlsm"), read_excel),
+    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
+    ".npy": _read_npy,
+}

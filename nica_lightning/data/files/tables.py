@@ -1,9 +1,11 @@
 """A table of observations: which columns are signals, and which one labels the rows."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import pandas as pd
 
 from nica_lightning.data.files.dates import has_offsets, holds_dates, to_dates
 from nica_lightning.data.files.layout import is_sources_header
-from nica_lightning.data.files.sheet import Options, Sheet, listed
+from nica_lightning.data.files.sheet import Options, Sheet, as_list, listed
 from nica_lightning.data.files.source import read_sheet
 from nica_lightning.errors import NicaError, warn
 from nica_lightning.observations import Observations
@@ -25,12 +27,8 @@ def read_table(
     columns: Names = None,
     exclude: Names = None,
     *,
-    decimal: str | None = None,
-    dayfirst: bool | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    condition: str | None = None,
     condition_optional: bool = False,
+    **options: Any,
 ) -> Observations:
     """Read a file, DataFrame or array as (n, m) values, with NaN for gaps.
 
@@ -38,55 +36,46 @@ def read_table(
     dates, or else of text, labels the rows. If `condition_optional`, the source may lack the column
     `condition`. The other options are those of `Table`.
     """
-    table = read_sheet(source, Options(decimal, header, sheet, verbatim=condition))
+    settings = Options(**options)
+    table = read_sheet(source, settings)
     picked, left_out = _resolve(columns, table), _resolve(exclude, table)
-    conditions = _condition(table, condition, condition_optional)
-    label = _find_label(table, [*picked, *left_out, *_undated(table, conditions)])
-    rest = [name for name in picked or table.names if name not in (label, *left_out, *conditions)]
+    conditions = _condition(table, settings.condition, condition_optional)
+    label = _find_label(table, {*picked, *left_out, *_undated(table, conditions)})
+    unused = {label, *left_out, *conditions}
+    rest = [name for name in picked or table.names if name not in unused]
     if not picked:
         if texts := [name for name in rest if name in table.texts]:
             warn(f"{table.name}: left out the text column(s) {listed(texts)}.")
         rest = [name for name in rest if name in table.numbers]
-        # With an empty column, every row would have a gap.
-        empty = [name for name in rest if np.isnan(table.numbers[name]).all()]
-        if 0 < len(empty) < len(rest):
-            warn(f"{table.name}: left out the empty column(s) {listed(empty)}.")
-            rest = [name for name in rest if name not in empty]
     if not rest:
         raise NicaError(
             f"{table.name} has no column of numbers left to use; its columns are "
-            f"{listed(table.names)}."
+            f"{listed(list(table.names))}. {table.grid.advice}".strip()
         )
-    if table.headerless:  # so that matching by name and by position agree
-        rest.sort(key=table.names.index)
-    labels = _labels(table, label, dayfirst)
+    if table.grid.names is None:  # so that matching by name and by position agree
+        rest.sort(key=table.names.__getitem__)
+    values = table.values(rest)
+    empty = np.isnan(values).all(axis=0)  # with such a column, every row would have a gap
+    if not picked and empty.any() and not empty.all():
+        warn(f"{table.name}: left out the empty column(s) {listed(list(compress(rest, empty)))}.")
+        values, rest = values.compress(~empty, axis=1), list(compress(rest, ~empty))
     cells = table.cells(conditions[0]) if conditions else None
-    return Observations(table.values(rest), rest, labels, condition=cells)
+    return Observations(values, rest, _labels(table, label, settings.dayfirst), condition=cells)
 
 
 def read_matching(
-    source: Any,
-    columns: Sequence[str],
-    exclude: Names = None,
-    *,
-    decimal: str | None = None,
-    dayfirst: bool | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    condition: str | None = None,
+    source: Any, columns: Sequence[str], exclude: Names = None, **options: Any
 ) -> Observations:
     """Read the columns that a model was fitted on, whatever the source's other columns hold."""
-    table = read_sheet(source, Options(decimal, header, sheet))
-    found = [_find(name, table.names) for name in columns]
-    unused = [name for name in _split(exclude, table.names) if name not in columns]
-    left_out = [match for name in unused if (match := _find(name, table.names))]
-    left_out += _undated(table, _condition(table, condition, optional=True))
-    label = _find_label(table, [*filter(None, found), *left_out])
-    have = [
-        name for name in table.names if name != label and (name in table.numbers or name in found)
-    ]
+    table = read_sheet(source, settings := Options(**options))
+    found, fitted = set(filter(None, _find(columns, table.names))), set(columns)
+    unused = [name for name in _split(exclude, table.names) if name not in fitted]
+    left_out = list(filter(None, _find(unused, table.names)))
+    left_out += _undated(table, _condition(table, settings.condition, optional=True))
+    label = _find_label(table, {*found, *left_out})
+    have = [n for n in table.names if n != label and (n in table.numbers or n in found)]
     picked = [have[j] for j in _positions(have, columns, table.name, len(left_out))]
-    labels = _labels(table, label, dayfirst)
+    labels = _labels(table, label, settings.dayfirst)
     return Observations(table.values(picked), list(columns), labels)
 
 
@@ -100,17 +89,18 @@ def match_columns(observations: Observations, columns: Sequence[str]) -> Observa
 
 
 def _positions(have: list[str], wanted: Sequence[str], name: str, spare: int = 0) -> list[int]:
-    found = [_find(column, have) for column in wanted]
+    place = {column: j for j, column in enumerate(have)}
+    uses = Counter(found := _find(wanted, place))
     unnamed = have == [f"x{j + 1}" for j in range(len(have))]
     missing = [
         column
         for column, match in zip(wanted, found, strict=True)
-        if match is None or (match != column and found.count(match) > 1)
+        if match is None or (match != column and uses[match] > 1)
     ]
     if not missing:
         if unnamed and len(have) > len(wanted) + spare:
             warn(f"{name} has {len(have)} unnamed columns; the model uses {listed(wanted)}.")
-        return [have.index(match) for match in found if match is not None]
+        return [place[match] for match in found if match is not None]
     if len(have) == len(wanted):
         if unnamed:
             if not is_sources_header(list(wanted)):
@@ -130,38 +120,32 @@ def _positions(have: list[str], wanted: Sequence[str], name: str, spare: int = 0
     )
 
 
-def _find(name: str, names: Sequence[str]) -> str | None:
-    """The name itself, or the only one that differs from it just in letter case and spaces."""
-    if name in names:
-        return name
-    alike = [n for n in names if n.casefold().split() == name.casefold().split()]
-    return alike[0] if len(alike) == 1 else None
+def _find(wanted: Sequence[str], names: Collection[str]) -> list[str | None]:
+    """Each name itself, or the only one that differs from it just in letter case and spaces."""
+    alike: dict[tuple[str, ...], str | None] = {}
+    for name in names if any(name not in names for name in wanted) else ():
+        key = tuple(name.casefold().split())
+        alike[key] = None if key in alike else name
+    return [n if n in names else alike.get(tuple(n.casefold().split())) for n in wanted]
 
 
-def _split(wanted: Names, names: Sequence[str]) -> list[str]:
-    if isinstance(wanted, str):
-        if wanted in names:
-            return [wanted]
-        # A list with a number in it, such as [400,410], comes from the command line as text.
-        if wanted.startswith("[") and wanted.endswith("]"):
-            wanted = wanted[1:-1]
-        return [part.strip() for part in wanted.split(",")]
-    return [] if wanted is None else [str(name) for name in wanted]
+def _split(wanted: Names, names: Collection[str]) -> list[str]:
+    return [wanted] if isinstance(wanted, str) and wanted in names else as_list(wanted)
 
 
 def _resolve(wanted: Names, table: Sheet) -> list[str]:
-    found = {name: _find(name, table.names) for name in _split(wanted, table.names)}
-    if missing := [name for name, match in found.items() if match is None]:
+    found = _find(names := _split(wanted, table.names), table.names)
+    if missing := [name for name, match in zip(names, found, strict=True) if match is None]:
         raise NicaError(
             f"{table.name} has no column {listed(missing)}. Its columns are "
-            f"{listed(table.names, 30)}."
+            f"{listed(list(table.names), 30)}. {table.grid.advice}".strip()
         )
-    return list(dict.fromkeys(match for match in found.values() if match is not None))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _condition(table: Sheet, name: str | None, optional: bool) -> list[str]:
     """The column of that name, in a list that is empty if there is none."""
-    absent = name is None or (optional and _find(name, table.names) is None)
+    absent = name is None or (optional and not any(_find([name], table.names)))
     return [] if absent else _resolve([str(name)], table)
 
 
@@ -170,7 +154,7 @@ def _undated(table: Sheet, names: list[str]) -> list[str]:
     return [name for name in names if not (name in table.texts and holds_dates(table.texts[name]))]
 
 
-def _find_label(table: Sheet, taken: Sequence[str]) -> str | None:
+def _find_label(table: Sheet, taken: set[str]) -> str | None:
     """The first column of dates, else the source's own row names, else the first of text."""
     index = None if table.index in taken else table.index
     texts = [name for name in table.texts if name not in taken]
@@ -185,7 +169,7 @@ def _find_label(table: Sheet, taken: Sequence[str]) -> str | None:
     if label in counted:
         warn(f"{table.name}: column {label!r} labels the rows and is not used as a signal.")
     if index is not None and index != label:  # row names are never a signal
-        table.names.remove(index)
+        del table.names[index]
     return label
 
 
@@ -203,7 +187,7 @@ def _labels(table: Sheet, label: str | None, dayfirst: bool | None) -> pd.Index 
     if column.dtype.kind != "M" and holds_dates(column) and not has_offsets(column):
         try:
             dates = to_dates(column, dayfirst, f"{table.name}, column {label!r}")
-            return dates.rename("date" if table.headerless else label)
+            return dates.rename(label if table.grid.names else "date")
         except NicaError as error:
             warn(f"{error} For now the row labels are kept as text.")
     return pd.Index(column, name=label)

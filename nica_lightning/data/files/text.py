@@ -1,82 +1,120 @@
-"""CSV, TSV and whitespace tables."""
+"""CSV, TSV and whitespace tables, plain or compressed."""
 
+import bz2
 import csv
+import gzip
+import lzma
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
-from nica_lightning.data.files.cells import (
-    GAP_WORDS,
-    decimal_mark,
-    is_gap,
-    is_number,
-    to_numbers,
-    unescape,
-)
-from nica_lightning.data.files.layout import HEAD_ROWS, Layout, Row, find_layout
-from nica_lightning.data.files.limits import check_size, row_limit
-from nica_lightning.data.files.sheet import Grid, Options
-from nica_lightning.errors import NicaError
+from nica_lightning.data.files import cells
+from nica_lightning.data.files.cells import is_gap, is_number, unescape
+from nica_lightning.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, survey
+from nica_lightning.data.files.limits import MAX_COLUMNS, MAX_ROWS, check_size, row_limit
+from nica_lightning.data.files.sheet import Grid, Options, split_cells, trim
+from nica_lightning.errors import NicaError, require
 
 _SEPARATORS = "\t;|,"
 _HEAD_CHARACTERS = 4_000_000
-_CHUNK_CELLS = 1_000_000
+_LONGEST_LINE = 100 * MAX_COLUMNS
+# pandas pays a fixed price for each column of each block, so even a wide block has many rows.
+_CHUNK_CELLS, _CHUNK_ROWS = 1_000_000, 200
+
+
+def _open_zip(path: Path, mode: str, encoding: str) -> IO[str]:
+    files = [f for f in zipfile.Path(path).iterdir() if f.name != "__MACOSX"]
+    require(len(files) == 1 and files[0].is_file(), f"Unpack {path.name}: it is not one table.")
+    return files[0].open("r", encoding=encoding)
+
+
+COMPRESSED: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+}
 
 
 def read_text(path: Path, options: Options) -> Grid:
     """Read a text table, whose first lines show its separator, header and decimal mark."""
+    opener = COMPRESSED.get(path.suffix.lower(), open)
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding=options.encoding or "utf-8") as file:
             return _read(file, path.name, options)
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise NicaError(
-            f"{path.name} is not UTF-8 text. Save it as CSV UTF-8, .xlsx, .parquet or .npy."
+            f"{path.name} is not {options.encoding or 'UTF-8'} text. Name its encoding: "
+            "--data.encoding cp1252 for Excel's CSV in Western Europe and the Americas, utf-16 "
+            "for its Unicode Text. Or save it as CSV UTF-8, .xlsx, .parquet or .npy."
         ) from None
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise NicaError(
-            f"{path.name} has a row with too many cells or an unclosed quote "
-            f"({str(error).split('error: ')[-1].strip()}, counted from the first data row)."
-        ) from None
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, csv.Error) as e:
+        raise NicaError(f"{path.name} is damaged or locked ({e}). Export it again.") from None
 
 
-def _read(file: TextIO, name: str, options: Options) -> Grid:
-    head = file.read(_HEAD_CHARACTERS)
-    lines = head.split("\n")
-    if len(head) == _HEAD_CHARACTERS and len(lines) > 1:
-        lines.pop()
-    # numpy.savetxt writes its header as a comment.
-    lines = [re.sub(r"^# +(?=[^\W\d])", "", line) for line in lines[:HEAD_ROWS]]
+def _read(file: IO[str], name: str, options: Options) -> Grid:
+    lines, size = [], 0
+    for line in islice(_lines(file, options.skip_rows, name), HEAD_ROWS):
+        # numpy.savetxt writes its header as a comment.
+        lines.append(re.sub(r"^# +(?=[^\W\d])", "", line.strip("\ufeff\n")))
+        if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) >= 8:
+            break
+    require(bool(lines) or not options.skip_rows, f"{name} ends within --data.skip_rows. Lower it.")
+    lines = lines[: options.head_length(lines)] or [""]
     separator = _find_separator(lines)
     rows, ends = zip(*_split(lines, separator), strict=True)
-    check_size(name, 0, max(map(len, rows)), options.max_fields)
-    header = options.header
-    if header is None and _only_header_is_quoted(lines, rows):
-        header = True
+    check_size(name, 0, max(map(len, rows)))
+    header = True if options.header is None and _quotes_names(lines, rows) else options.header
+    rows = tuple(map(options.blanked, rows))
     layout = find_layout(list(rows), header, name, spaced=separator == " ")
     layout.names = layout.names and [unescape(cell) for cell in layout.names]
     row_names = separator == " " or 0 in layout.textual
     if row_names and layout.names and len(layout.names) == layout.width - 1:
         layout.names.insert(0, "")  # R gives its row names no header cell
-    for j, title in enumerate(layout.names or []):
-        if options.verbatim and title.casefold().split() == options.verbatim.casefold().split():
-            layout.textual.add(j)
-    cells = (c for row in rows[layout.start :] for c in row)
-    decimal = decimal_mark(
-        islice(filter(None, cells), 5000), options.decimal, name, usual_point=separator != ";"
-    )
+    label = options.condition and options.condition.casefold().split()
+    layout.textual |= {j for j, t in enumerate(layout.names or []) if t.casefold().split() == label}
+    filled = islice((cell for row in rows[layout.start :] for cell in row if cell), 5000)
+    decimal = cells.decimal_mark(filled, options.decimal, name, usual_point=separator != ";")
 
-    skipped = ends[layout.start - 1] if layout.start else 0
-    count, filler = _count_rows(_after(file, skipped), separator, row_limit(layout.width - 1))
-    check_size(name, count, layout.width - 1, options.max_fields)
-    if count == 0:
-        raise NicaError(f"{name} has a header but no rows. Export the table again.")
-    chunks = _chunks(_after(file, skipped), separator, decimal, layout, name)
-    return Grid(_gather(chunks, count), layout.names, decimal, filler)
+    layout = replace(layout, start=(0, *ends)[layout.start])  # in lines, where it was in rows
+    most = min(options.max_rows or MAX_ROWS + 1, row_limit(layout.width - 1) + 1)
+    page = _lines(file, options.skip_rows, name)
+    count, filler, advice = survey(page, separator, layout, options.skip_rows, most, name)
+    check_size(name, count, layout.width - 1)
+    _lines(file, options.skip_rows + layout.start, name)
+    try:
+        numbers, others = _parse(file, separator, decimal, layout, count)
+    except pd.errors.ParserError as error:
+        remedy = "Name every column, and quote any text or number that has the separator in it."
+        raise NicaError(
+            f"{name} has a row with too many cells or an unclosed quote, counted from the first "
+            f"data row ({str(error).split('error: ')[-1].strip()}). {advice or remedy}"
+        ) from None
+    return trim(Grid(numbers, others, layout.names, decimal, advice=advice), filler, name)
+
+
+def _lines(file: IO[str], skipped: int, name: str) -> Iterator[str]:
+    """Move to the end of the first `skipped` lines, and give the others."""
+
+    def bounded() -> Iterator[str]:
+        for count, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), "")):
+            if len(line) == _LONGEST_LINE or count > 4 * MAX_ROWS:
+                raise NicaError(
+                    f"{name}, line {count + 1:,}: too long for a table, or too far down."
+                )
+            yield line
+
+    file.seek(0)
+    next(islice(bounded(), skipped, skipped), None)
+    return bounded()
 
 
 def _split(lines: list[str], separator: str) -> Iterator[tuple[Row, int]]:
@@ -108,7 +146,7 @@ def _find_separator(lines: list[str]) -> str:
     return " " if digits[" "] > digits[best] and 2 * clean < numbered else best
 
 
-def _only_header_is_quoted(lines: list[str], rows: tuple[Row, ...]) -> bool:
+def _quotes_names(lines: list[str], rows: tuple[Row, ...]) -> bool:
     """Whether quotes mark the first row as names, even if they look like numbers."""
     return (
         len(rows) > 1
@@ -117,87 +155,45 @@ def _only_header_is_quoted(lines: list[str], rows: tuple[Row, ...]) -> bool:
     )
 
 
-def _after(file: TextIO, lines: int) -> TextIO:
-    file.seek(0)
-    for _ in range(lines):
-        file.readline()
-    return file
-
-
-def _count_rows(file: TextIO, separator: str, limit: int) -> tuple[int, int]:
-    """The rows, counted until past the limit, and how many at the end are bare separators."""
-    blank = " \t\n" if separator != "\t" else " \n"
-    bare = blank + separator + '"'
-    rows = filled = 0
-    for line in file:
-        if line.lstrip(bare):
-            filled = rows = rows + 1
-        elif line.lstrip(blank):
-            rows += 1
-        if rows > limit:
-            break
-    return rows, rows - filled
-
-
-def _chunks(
-    file: TextIO, separator: str, decimal: str | None, layout: Layout, name: str
-) -> Iterator[pd.DataFrame]:
+def _parse(
+    file: IO[str], separator: str, decimal: str | None, layout: Layout, rows: int
+) -> tuple[np.ndarray, dict[int, pd.Series]]:
     """Parse the rows a block at a time, so that numbers are never held as text for long."""
-    # With a column to spare, pandas shows a row that is too long instead of cutting it.
-    spare = layout.width
-    gaps: Any = {j: [""] if j in layout.textual else GAP_WORDS for j in range(spare + 1)}
-    reader = pd.read_csv(
+    width, end = len(layout.names or range(layout.width)), 0
+    numbers = np.empty((rows, width))
+    others: dict[int, list[pd.Series]] = {}
+    for chunk in pd.read_csv(
         file,
         sep=r"\s+" if separator == " " else separator,
-        names=range(spare + 1),
+        # With a column to spare, pandas shows a row that is too long instead of cutting it.
+        names=range(layout.width + 1),
+        nrows=rows,
         decimal=decimal or ".",
         skipinitialspace=True,
-        dtype=dict.fromkeys(layout.textual, "string"),
+        converters=dict.fromkeys(layout.textual, str.encode),  # or a label `NA` would be a gap
         keep_default_na=False,
-        na_values=gaps,
-        chunksize=_CHUNK_CELLS // spare,
+        na_values=cells.GAP_WORDS,
+        chunksize=max(_CHUNK_CELLS // layout.width, _CHUNK_ROWS),
         low_memory=False,
-    )
-    for chunk in reader:
-        named = len(layout.names or range(spare))
-        extra = chunk.iloc[:, named:].notna().any(axis=1)
+    ):
+        extra = chunk.iloc[:, width:].replace(b"", None).notna().any(axis=1).to_numpy()
         if extra.any() or not isinstance(chunk.index, pd.RangeIndex):
-            row = (
-                chunk.index[int(extra.argmax())] + 1
-                if isinstance(chunk.index, pd.RangeIndex)
-                else 1
-            )
-            raise NicaError(
-                f"{name}, row {row}: more cells than the table's {named} columns. Name every "
-                "column, and quote any text or number that has the separator in it."
-            )
-        chunk = chunk.iloc[:, :named]
-        for j in range(named):
-            column = chunk[j]
-            if j in layout.textual:
-                if column.str.startswith("'").any():
-                    chunk[j] = column.map(unescape, na_action="ignore").astype("string")
-            elif decimal and not pd.api.types.is_numeric_dtype(column):
-                values, faults = to_numbers(column, decimal)
-                if not faults:
-                    chunk[j] = values
-        yield chunk
-
-
-def _gather(chunks: Iterator[pd.DataFrame], most_rows: int) -> pd.DataFrame:
-    """Join the blocks. Numbers go straight to their place, so that they are held only once."""
-    numbers: dict[int, np.ndarray] = {}
-    others: dict[int, list[pd.Series]] = {}
-    end = 0
-    for chunk in chunks:
+            row = end + extra.argmax() + 1
+            raise pd.errors.ParserError(f"row {row}: more cells than the table's {width} columns")
         start, end = end, end + len(chunk)
-        for j, (_, column) in enumerate(chunk.items()):
-            if j not in others and pd.api.types.is_numeric_dtype(column):
-                numbers.setdefault(j, np.empty(most_rows))[start:end] = column
-                continue
-            if j in numbers:
-                others[j] = [pd.Series(numbers.pop(j)[:start], dtype=object)]
-            others.setdefault(j, []).append(column.copy())
-    columns = {j: pd.Series(values[:end], copy=False) for j, values in numbers.items()}
-    columns |= {j: pd.concat(pieces, ignore_index=True) for j, pieces in others.items()}
-    return pd.DataFrame(dict(sorted(columns.items())), copy=False)
+        block, spelled = split_cells(chunk)
+        numbers[start:end] = block[:, :width]
+        for j, column in spelled.items():
+            if j in layout.textual:
+                column = column.map(lambda cell: unescape(cell.decode()) or None).astype("string")
+            elif decimal:
+                numbers[start:end, j], faults = cells.to_numbers(column, decimal)
+                if not faults:
+                    continue
+            others.setdefault(j, []).append(column.set_axis(range(start, end)))
+    columns = {j: pd.concat(pieces) for j, pieces in others.items() if j < width}
+    for j, column in columns.items():
+        if len(column) < end:  # its other blocks held numbers alone
+            columns[j] = pd.Series(numbers[:end, j], dtype=object)
+            columns[j].loc[column.index] = column.to_numpy(object)
+    return numbers[:end], columns
