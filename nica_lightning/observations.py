@@ -1,5 +1,6 @@
 """What a datamodule reads, and what a model may ask of a datamodule."""
 
+import hashlib
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -8,6 +9,13 @@ import numpy as np
 import pandas as pd
 
 Rows = TypeVar("Rows", bound=Any)
+Fingerprint = dict[str, Any] | list[float]
+"""A list is that of checkpoint formats 1 and 2."""
+_HASHED_BITS = 16
+_OFF_GRID = 0.381966
+"""Far from any short binary or decimal fraction, so that no round number lies on an edge."""
+_GREY_LEVELS = 1.0
+"""JPEG decoders differ by less in the mean of half an image."""
 
 
 def thinned(rows: Rows, most: int) -> Rows:
@@ -28,6 +36,7 @@ class Observations:
         split: Row indices for `train`, `val` and `test`, where the data dictates them.
         condition: Each row's label as a number from 0, `(n,)`; −1 where it has none. `read` may
             give labels of any other type than integers instead, which `setup` then numbers.
+        marked_bad: Whether the file marks each row as bad, `(n,)`. Such rows are not fitted.
     """
 
     values: np.ndarray
@@ -37,6 +46,7 @@ class Observations:
     attributes: pd.DataFrame | None = None
     split: dict[str, np.ndarray] | None = None
     condition: np.ndarray | None = None
+    marked_bad: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not self.columns and self.values.ndim == 2:
@@ -46,22 +56,71 @@ class Observations:
     def are_images(self) -> bool:
         return self.values.ndim == 4
 
-    def fingerprint(self) -> list[float]:
-        """The number of rows and their mean size in a few stretches, to tell other data by.
+    def fingerprint(self) -> dict[str, Any]:
+        """What tells other data from this: a hash of each column, and one of the condition.
 
-        With a condition, a checksum of it follows.
+        Images have the brightness of the upper and the left half of some of them instead.
         """
+        labels = None if self.condition is None else _hash(self.condition.astype("<i4"))
+        shared = {"rows": len(self.values), "labels": labels}
+        if not self.are_images:
+            return shared | {"columns": _column_hashes(self.values)}
+        some, (height, width) = thinned(self.values, 64), self.values.shape[2:]
+        halves = some[:, :, : (height + 1) // 2], some[:, :, :, : (width + 1) // 2]
+        means = np.concatenate([half.mean(axis=(1, 2, 3)) for half in halves])
+        return shared | {"brightness": means.round(2).tolist()}
+
+    def difference(self, then: Fingerprint) -> str | None:
+        """How this data differs from that with the fingerprint `then`; None if it does not."""
+        if isinstance(then, list):
+            return None if self._has_sizes(then) else "its values or its labels differ"
+        now = self.fingerprint()
+        if now["rows"] != then["rows"]:
+            return f"it has {now['rows']:,} rows, not {then['rows']:,}"
+        if self.are_images:
+            pair = now["brightness"], then.get("brightness", np.nan)
+            if not np.allclose(*pair, rtol=0, atol=_GREY_LEVELS):
+                return "its images differ"
+        elif now["columns"] != then.get("columns"):
+            hashes = zip(self.columns, now["columns"], then.get("columns", []), strict=False)
+            changed = [repr(name) for name, new, old in hashes if new != old]
+            more = f" and {len(changed) - 5:,} more" if len(changed) > 5 else ""
+            return f"column(s) {', '.join(changed[:5])}{more} differ"
+        return None if now["labels"] == then["labels"] else "its labels differ"
+
+    def _has_sizes(self, then: list[float]) -> bool:
+        """`then` is the number of rows, their mean size in four stretches, and the labels' CRC."""
         some = thinned(self.values, 256 if self.are_images else 65_536)
         sizes = np.abs(np.nan_to_num(some, posinf=0, neginf=0))
-        stretches = np.array_split(sizes, min(len(sizes), 4))
-        labels = [] if self.condition is None else [zlib.crc32(self.condition.astype("<i4").data)]
-        return [len(self.values), *(float(stretch.mean()) for stretch in stretches), *labels]
+        now = [stretch.mean() for stretch in np.array_split(sizes, min(len(sizes), 4))]
+        now += [] if self.condition is None else [zlib.crc32(self.condition.astype("<i4").data)]
+        alike = len(self.values) == then[0] and len(now) == len(then) - 1
+        return alike and np.allclose(now, then[1:], rtol=1e-2 if self.are_images else 1e-6, atol=0)
 
-    def has_fingerprint(self, other: list[float]) -> bool:
-        """Another machine may round, or decode a JPEG, a little differently."""
-        own, tolerance = self.fingerprint(), 1e-2 if self.are_images else 1e-6
-        alike = own[0] == other[0] and len(own) == len(other)
-        return alike and np.allclose(own, other, rtol=tolerance, atol=0)
+
+def _hash(values: np.ndarray) -> str:
+    return hashlib.sha256(values.tobytes()).hexdigest()[:16]
+
+
+@np.errstate(all="ignore")
+def _column_hashes(values: np.ndarray) -> list[str]:
+    """Hash every cell, to `_HASHED_BITS` binary places of its column's usual step between rows.
+
+    The last bits are left out since another machine may round a logarithm differently.
+    """
+    hashes: list[str] = []
+    width = max(2_000_000 // max(len(values), 1), 8)
+    for start in range(0, values.shape[1], width):
+        block = np.ascontiguousarray(values[:, start : start + width].T, dtype=np.float64)
+        some = thinned(block.T, 1000).T
+        steps = _OFF_GRID * np.diff(some, prepend=0)
+        moves = np.isfinite(steps) & (np.abs(steps) > 1e-14 * np.abs(some))
+        usual = (np.frexp(steps)[1] * moves).sum(axis=1) / np.maximum(moves.sum(axis=1), 1)
+        exponent = np.floor(usual + _OFF_GRID).astype(np.int32)[:, None]
+        cells = np.floor(np.ldexp(block, _HASHED_BITS - exponent) + _OFF_GRID)
+        cells[np.isnan(cells)] = np.inf  # NaN has many bit patterns.
+        hashes += map(_hash, np.hstack([exponent, cells]).astype("<f8", copy=False))
+    return hashes
 
 
 class Data(Protocol):

@@ -14,6 +14,7 @@ from small_runs import command, nica
 from nica_lightning import registry
 from nica_lightning.data import celeba
 from nica_lightning.data.table import Table
+from nica_lightning.errors import NicaError
 from nica_lightning.models.flow import Flow
 from nica_lightning.priors.kinked import Laplace
 from nica_lightning.runs import checkpoint
@@ -108,6 +109,20 @@ def test_a_truncated_checkpoint_is_refused(share, run, capsys):
     Path(BAD).write_bytes(whole[: int(share * len(whole))])
     for message in refusals(run, capsys):
         assert "truncated or damaged" in message
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_flipped_bit_is_noticed(version):
+    whole = (Path(__file__).parent / f"fixtures/format{version}_flow.ckpt").read_bytes()
+    Path(BAD).write_bytes(whole)
+    weights = checkpoint.read(BAD)["state_dict"]["scaling.shift"].numpy().tobytes()
+    attributes = whole.rindex(b"PK\x01\x02", 0, whole.rindex(b"/data/0")) + 38
+    for place in (whole.index(weights) + 3, whole.index(b"x1") + 1, attributes):
+        damaged = bytearray(whole)
+        damaged[place] ^= 0x10
+        Path(BAD).write_bytes(damaged)
+        with pytest.raises(NicaError, match="truncated or damaged"):
+            checkpoint.read(BAD)
 
 
 def test_a_path_that_starts_with_http_is_no_exception(run, contents, capsys):

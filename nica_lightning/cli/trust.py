@@ -95,11 +95,13 @@ def _data(path: Path, fitted: Fitted) -> DataModule:
         spec = spec | {"init_args": spec["init_args"] | {"path": str(path / folder.ROWS)}}
     data: DataModule = registry.build("datamodules", spec)
     data.fitted_columns = fitted.columns
+    data.reduced = fitted.model.arguments.get("n_components") is not None
     data.prepare_data()
     data.setup()
-    then = read_summary(path).get("data_fingerprint") or []
-    # One of another length has gained or lost its labels, which `assess` refuses with its reason.
-    comparable = len(then) == len(data.observations.fingerprint())
-    if comparable and not data.observations.has_fingerprint(then):
-        warn("The data has changed since it was fitted. The model is judged on it as it is now.")
+    then = read_summary(path).get("data_fingerprint")
+    if then and (difference := data.observations.difference(then)):
+        warn(
+            f"The data has changed since it was fitted: {difference}. The model is judged on it "
+            "as it is now."
+        )
     return data

@@ -69,7 +69,7 @@ class DataModule(Part, LightningDataModule):
         else:
             if self.purpose == "fit" and not self.reduced:
                 require_few_columns(data.values.shape[1])
-            usable = usable_rows(data.values, data.columns, self.reduced)
+            usable = usable_rows(data.values, data.columns, self.reduced, data.marked_bad)
         condition = None
         if data.condition is not None and self.purpose != "predict":
             condition, usable = coded(data.condition, usable, len(data.values))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.errors import NicaError, warn
+from nica_lightning.errors import NicaError, require, warn
 
 WILD = 10.0
 FEW_VALUES = 10
@@ -34,7 +34,12 @@ def require_few_columns(m: int) -> None:
         )
 
 
-def usable_rows(values: np.ndarray, columns: Sequence[str], reduced: bool = False) -> np.ndarray:
+def usable_rows(
+    values: np.ndarray,
+    columns: Sequence[str],
+    reduced: bool = False,
+    marked_bad: np.ndarray | None = None,
+) -> np.ndarray:
     """The indices of the rows of (n, m) `values` to fit on: those with no gap or wild value.
 
     Warns of each row left out and of each column that will make the sources less trustworthy,
@@ -52,6 +57,9 @@ def usable_rows(values: np.ndarray, columns: Sequence[str], reduced: bool = Fals
             f"row {infinite.any(axis=1).argmax() + 1}. Correct or empty those cells."
         )
     rows = _complete_rows(values, columns)
+    if marked_bad is not None:
+        rows = rows[~marked_bad[rows]]
+        require(len(rows) > 1, "Too few rows to fit: the file marks the others as bad.")
     rows = rows[~_wild_rows(values, rows, columns)]
     if len(rows) < ROWS_PER_COLUMN * m and not reduced:
         warn(

@@ -3,8 +3,9 @@
 import io
 import json
 import os
+import zipfile
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 import lightning
 import numpy as np
@@ -19,8 +20,9 @@ from nica_lightning.models.base import Model
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.runs.folder import BEST, LAST
 
-FORMAT_VERSION = 2
-"""Format 2 only adds entries, each with a default, so format 1 is read unchanged."""
+FORMAT_VERSION = 3
+"""Each format only adds entries with defaults, or new forms of one, so all are read unchanged."""
+_FOLDER_ATTRIBUTE = 0x10
 _HEADER: dict[str, Any] = {
     "model": dict,
     "structure": dict,
@@ -73,6 +75,7 @@ def read(run: str | Path) -> dict[str, Any]:
     path = locate(run)
     with path.open("rb") as file:
         try:
+            _verify(file)
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:
             raise NicaError(
@@ -135,6 +138,16 @@ def load_model(checkpoint: dict[str, Any]) -> Model:
     with seeded(0):
         model = registry.build("models", checkpoint["nica"]["model"])
     return restore(model, checkpoint).eval()
+
+
+def _verify(file: BinaryIO) -> None:
+    """A checkpoint is a ZIP file, with a CRC for each record that torch writes but never checks."""
+    with zipfile.ZipFile(file) as archive:
+        # For a record that is marked as a folder, torch gives uninitialised memory.
+        folders = any(record.external_attr & _FOLDER_ATTRIBUTE for record in archive.infolist())
+        if folders or archive.testzip() is not None:
+            raise zipfile.BadZipFile
+    file.seek(0)
 
 
 def _is_whole(checkpoint: dict[str, Any]) -> bool:

@@ -13,8 +13,9 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from nica_lightning.data.files import write_table
-from nica_lightning.errors import NicaError, require
+from nica_lightning.errors import NicaError
 from nica_lightning.models.base import Model
+from nica_lightning.observations import Fingerprint
 from nica_lightning.runs import checkpoint, folder
 
 
@@ -45,7 +46,7 @@ class Recorder(Checkpoint):
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] | None = None
         self.seconds, self.saves = 0.0, 0
-        self._fingerprint: list[float] | None = None
+        self._fingerprint: Fingerprint | None = None
         self._validated_step: int | None = None
         self._held = ExitStack()
 
@@ -83,12 +84,13 @@ class Recorder(Checkpoint):
         if self.folder is None:
             return
         observations = trainer.datamodule.observations  # type: ignore[attr-defined]
-        self._fingerprint = self._fingerprint or observations.fingerprint()
-        require(
-            observations.has_fingerprint(self._fingerprint),
-            "This is not the data that the run was started on, or its labels differ, so it cannot "
-            "resume. Start a new run from it with --init_from.",
-        )
+        if self._fingerprint and (difference := observations.difference(self._fingerprint)):
+            raise NicaError(
+                f"This is not the data that the run was started on ({difference}), so it cannot "
+                "resume. Start a new run from it with --init_from."
+            )
+        if not isinstance(self._fingerprint, dict):
+            self._fingerprint = observations.fingerprint()
         # Only now, so that data or settings that are refused leave no folder behind.
         outcome: Path | Exception = self.folder
         if trainer.is_global_zero:
