@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from nica_lightning.atomic import replacing
@@ -11,6 +12,27 @@ from nica_lightning.errors import require
 
 _GAP, _GROUP_GAP, _WHITE = 1, 8, 255
 _MOST_GRID_PIXELS = 100_000_000
+_HEADINGS = {
+    "mse": "MSE",
+    "mcc_spearman": "Spearman MCC",
+    "dci": "DCI",
+    "mig": "MIG",
+    "attribute_auc": "Mean AUC",
+    "tad": "TAD",
+}
+
+
+def score_table(scores: dict[str, dict[str, float]]) -> pd.DataFrame:
+    """A summary's `scores` as text: a row for each method, and a column for each score."""
+    columns = {
+        heading: [
+            f"{row[name]:.{5 if name == 'mse' else 3}f}" if name in row else ""
+            for row in scores.values()
+        ]
+        for name, heading in _HEADINGS.items()
+        if any(name in row for row in scores.values())
+    }
+    return pd.DataFrame(columns, index=list(scores))
 
 
 def _pixels(images: np.ndarray) -> np.ndarray:

@@ -2,7 +2,17 @@
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from scipy.special import entr
 from scipy.stats import rankdata
+from torch import Tensor
+
+from nica_lightning.metrics.mcc import Paired, varying
+
+# Both are those of Yeats et al. (2022).
+_CAPTURED_AUC = 0.75
+_MOST_EXPLAINED = 0.2
 
 
 def auc(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -39,3 +49,35 @@ def best_sources(
         }
     )
     return table.dropna().sort_values("auc", ascending=False, kind="stable", ignore_index=True)
+
+
+def tad(found: ArrayLike, truth: ArrayLike) -> float:
+    """The total AUC difference (Yeats et al., 2022) of sources `(n, k)` and attributes `(n, a)`.
+
+    It sums the best source's AUC less the second best's, each in its better direction, over the
+    attributes that the best tells with an AUC of 0.75 or more. An attribute is left out if another
+    explains over a fifth of its entropy, since one source could then not be expected to part them.
+    """
+    yes = (np.asarray(truth) > 0)[:, varying(np.asarray(truth) > 0)]
+    areas = 0.5 + np.abs(auc(np.asarray(found), yes) - 0.5)
+    second, best = np.sort(np.c_[np.full(len(areas), 0.5), areas])[:, -2:].T
+    return float(
+        (best - second)[(best >= _CAPTURED_AUC) & (_explained(yes) <= _MOST_EXPLAINED)].sum()
+    )
+
+
+def _explained(yes: np.ndarray) -> np.ndarray:
+    """For each attribute a, the greatest `I(a; b) / H(a)` over the other attributes b."""
+    sides = (yes.astype(float), 1.0 - yes)
+    own = sum(entr(side.mean(0)) for side in sides)
+    joint = sum(entr(first.T @ second / len(yes)) for first in sides for second in sides)
+    shared = np.add.outer(own, own) - joint
+    np.fill_diagonal(shared, 0)
+    return shared.max(1, initial=0) / own
+
+
+class TAD(Paired):
+    """`tad` over all rows passed to `update(found, attributes)`."""
+
+    def compute(self) -> Tensor:
+        return torch.tensor(tad(*self.rows()), device=self.device)

@@ -11,7 +11,19 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from nica_lightning.errors import warn
+
 Method = Literal["pearson", "spearman"]
+
+
+def varying(true: ArrayLike) -> np.ndarray:
+    """Which columns of `(n, k)` true factors vary, with a warning of those that do not."""
+    columns = np.asarray(true)
+    varies = (columns != columns[:1]).any(0)
+    if not varies.all():
+        numbers = ", ".join(str(i + 1) for i in np.flatnonzero(~varies))
+        warn(f"A constant factor is left out of the scores: number {numbers} of {len(varies)}.")
+    return varies
 
 
 def correlations(found: ArrayLike, true: ArrayLike, method: Method = "pearson") -> np.ndarray:
@@ -37,21 +49,24 @@ def match(
 
 
 def mcc(found: ArrayLike, true: ArrayLike, method: Method = "pearson") -> float:
-    """Mean absolute correlation of the paired columns of `(n, k_found)` and `(n, k_true)`."""
-    return float(np.abs(match(found, true, method)[2]).mean())
+    """Mean absolute correlation of the paired columns of `(n, k_found)` and `(n, k_true)`.
+
+    A constant true column is left out; 0 if none is left.
+    """
+    paired = match(found, np.asarray(true)[:, varying(true)], method)[2]
+    return float(np.abs(paired).mean()) if len(paired) else 0.0
 
 
-class MCC(Metric):
-    """`mcc` over all rows passed to `update(found, true)`."""
+class Paired(Metric):
+    """A score of all rows passed to `update(found, true)`."""
 
     higher_is_better = True
     full_state_update = False
     found: list[Tensor]
     true: list[Tensor]
 
-    def __init__(self, method: Method = "pearson", **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.method = method
         self.add_state("found", default=[], dist_reduce_fx="cat")
         self.add_state("true", default=[], dist_reduce_fx="cat")
 
@@ -59,6 +74,16 @@ class MCC(Metric):
         self.found.append(found.detach().double())
         self.true.append(true.detach().double())
 
+    def rows(self) -> tuple[np.ndarray, np.ndarray]:
+        return dim_zero_cat(self.found).cpu().numpy(), dim_zero_cat(self.true).cpu().numpy()
+
+
+class MCC(Paired):
+    """`mcc` over all rows passed to `update(found, true)`."""
+
+    def __init__(self, method: Method = "pearson", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.method = method
+
     def compute(self) -> Tensor:
-        found, true = (dim_zero_cat(state).cpu() for state in (self.found, self.true))
-        return torch.tensor(mcc(found, true, self.method), device=self.device)
+        return torch.tensor(mcc(*self.rows(), self.method), device=self.device)
