@@ -6,19 +6,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nica_lightning.activations import Activation
     from nica_lightning.data.base import DataModule
+    from nica_lightning.data.images import Images
     from nica_lightning.estimator import NonlinearICA
     from nica_lightning.models.base import Model
     from nica_lightning.networks.autoencoder import Autoencoder
     from nica_lightning.priors import Prior
     from nica_lightning.runs.fitted import load
 
-__all__ = ["Activation", "Autoencoder", "DataModule", "Model", "NonlinearICA", "Prior", "load"]
+__all__ = [
+    "Activation",
+    "Autoencoder",
+    "DataModule",
+    "Images",
+    "Model",
+    "NonlinearICA",
+    "Prior",
+    "load",
+]
 
 # Loaded on first use, so that `nica --help` does not wait for torch.
 _HOMES = {
     "Activation": "activations",
     "Autoencoder": "networks.autoencoder",
     "DataModule": "data.base",
+    "Images": "data.images",
     "Model": "models.base",
     "NonlinearICA": "estimator",
     "Prior": "priors",

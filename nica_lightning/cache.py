@@ -1,4 +1,4 @@
-"""Where downloads and decoded images are kept."""
+"""Where downloads, decoded images and their features are kept."""
 
 import os
 from pathlib import Path

@@ -10,7 +10,7 @@ from nica_lightning.data import celeba, image_cache
 from nica_lightning.data.blobs import Blobs, draw_blob
 from nica_lightning.data.celeba import CelebA
 from nica_lightning.data.image_cache import cached_images
-from nica_lightning.data.image_files import Framing
+from nica_lightning.data.image_decoding import Framing
 from nica_lightning.data.images import Images
 from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.figures.images import grid, labelled_rows, write_images
@@ -102,7 +102,8 @@ def test_the_cache_is_reused_until_files_or_settings_change(tmp_path, cache, dec
     assert read().max() == 2
     for pixels in cache.glob("*.uint8"):
         pixels.write_bytes(b"cut")
-    assert read().max() == 2
+    with pytest.warns(NicaWarning, match="damaged"):
+        assert read().max() == 2
     assert read(16).shape == (1, 3, 16, 16)
     assert [path.name for path in tmp_path.iterdir()] == ["a.bmp"]
 
@@ -196,7 +197,7 @@ def test_mistakes_name_their_cause(tmp_path):
     with pytest.raises(NicaError, match=r"No image .*a\.png"):
         loaded(Images(tmp_path))
     with pytest.raises(NicaError, match="uint8"):
-        Images().read_input(np.zeros((2, 3, 64, 64)), [])
+        Images().read_input(np.zeros((2, 5, 64, 64)), [])
     with pytest.raises(NicaError, match="image_size"):
         Images(image_size=100_000)
 

@@ -10,7 +10,8 @@ import pandas as pd
 from nica_lightning.data import celeba_download
 from nica_lightning.data.celeba_download import ARCHIVE, HOME, left_to_unpack, reason, unpack
 from nica_lightning.data.celeba_parquet import find_shards, read_shards
-from nica_lightning.data.image_files import Framing, read_images
+from nica_lightning.data.image_decoding import Framing
+from nica_lightning.data.image_files import read_images
 from nica_lightning.data.images import ImageData
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations

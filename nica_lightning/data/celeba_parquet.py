@@ -17,7 +17,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from nica_lightning.data.image_cache import checksums
-from nica_lightning.data.image_files import Framing, decode_images
+from nica_lightning.data.image_decoding import Framing
+from nica_lightning.data.image_files import decode_images
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
 

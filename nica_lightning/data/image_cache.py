@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,11 +19,11 @@ from rich.console import Console
 from rich.progress import track
 
 from nica_lightning.atomic import replacing
-from nica_lightning.data.cache import cache_dir
+from nica_lightning.cache import cache_dir
 from nica_lightning.data.threads import in_threads
-from nica_lightning.errors import NicaError
+from nica_lightning.errors import NicaError, warn
 
-_FORMAT = 2
+_FORMAT = 3
 _DAYS_KEPT = 30
 """An entry that nothing has opened for this long is removed. It outlasts a cluster's jobs."""
 
@@ -47,7 +48,7 @@ def cached_images(
         A read-only map of the images that did not fail, and the others' positions and reasons.
     """
     notes = _entry([identity, shape])
-    failed = _failures(notes, shape)
+    failed = _failures(notes)
     if failed is None or any(not isinstance(image, str) for image in produce(list(failed))):
         _remove_unused(notes.parent)
         try:
@@ -71,19 +72,50 @@ def checksums(root: Path, names: list[str]) -> list[str | None]:
     The files are read again only when a name, size or time is new to the cache.
     """
     index = _entry([str(root.resolve()), [[name, _stamp(root / name)] for name in names]])
-    try:
-        known = json.loads(index.read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        known = {}
+    known = _read_notes(index) or {}
     unknown = [name for name in names if name not in known]
     sums = zip(unknown, in_threads(_checksum, (root / name for name in unknown)), strict=True)
     new = {name: checksum for name, checksum in sums if checksum}
     if new:
         known |= new
         with suppress(OSError), replacing(index) as partial:  # The index only saves time.
-            partial.write_text(json.dumps(known), encoding="utf-8")
+            _write_notes(partial, known)
     _mark_used(index)
     return [known.get(name) for name in names]
+
+
+def remembered(identity: Any, compute: Callable[[], Any]) -> Any:
+    """The plain value that `compute` gives, which `identity` determines."""
+    entry = _entry(identity)
+    value = _read_notes(entry)
+    if value is None:
+        value = compute()
+        with suppress(OSError), replacing(entry) as partial:  # It only saves time.
+            _write_notes(partial, value)
+    _mark_used(entry)
+    return value
+
+
+def _read_notes(path: Path) -> Any:
+    """`None` if they are absent or damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        value, digest = json.loads(path.read_text(encoding="utf-8"))
+        return value if digest == _digest(value) else None
+    return None
+
+
+def _write_notes(path: Path, value: Any) -> None:
+    path.write_text(json.dumps([value, _digest(value)]), encoding="utf-8")
+
+
+def _crc(path: Path) -> int | None:
+    """Read in pieces, since the pages of a memory map would count towards the process's memory."""
+    with suppress(OSError), path.open("rb") as file:
+        crc = 0
+        while piece := file.read(2**20):
+            crc = zlib.crc32(piece, crc)
+        return crc
+    return None
 
 
 def _stamp(path: Path) -> list[int]:
@@ -113,12 +145,16 @@ def _pixels(notes: Path, failed: dict[int, str]) -> Path:
     return notes.with_name(f"{notes.stem}-{_digest(list(failed))}.uint8")
 
 
-def _failures(notes: Path, shape: tuple[int, ...]) -> dict[int, str] | None:
-    """What a complete cache recorded, or `None` if there is no such cache."""
-    with suppress(OSError, ValueError):
-        failed = dict(json.loads(notes.read_text(encoding="utf-8")))
-        if _pixels(notes, failed).stat().st_size == (shape[0] - len(failed)) * np.prod(shape[1:]):
-            return failed
+def _failures(notes: Path) -> dict[int, str] | None:
+    """What a whole and sound cache recorded, or `None` if there is no such cache."""
+    if (recorded := _read_notes(notes)) is None:
+        return None
+    failed = dict(recorded["failed"])
+    pixels = _pixels(notes, failed)
+    if _crc(pixels) == recorded["crc"]:
+        return failed
+    if pixels.exists():
+        warn(f"The cached images in {pixels} are damaged, so they are decoded again.")
     return None
 
 
@@ -137,13 +173,13 @@ def _fill(notes: Path, n: int, images: Iterable[np.ndarray | str]) -> dict[int, 
                         failed[i] = image
                     else:
                         file.write(image.tobytes())
-            pixels = _pixels(notes, failed)
+            pixels, crc = _pixels(notes, failed), _crc(draft)
             # If another machine was quicker, it has its file open, and NFS would take that away.
-            if _stamp(pixels)[:1] != [draft.stat().st_size]:
+            if _crc(pixels) != crc:
                 draft.replace(pixels)
         finally:
             draft.unlink(missing_ok=True)
-        partial.write_text(json.dumps(list(failed.items())), encoding="utf-8")
+        _write_notes(partial, {"failed": list(failed.items()), "crc": crc})
     return failed
 
 

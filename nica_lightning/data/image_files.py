@@ -1,82 +1,35 @@
-"""Finding image files and decoding them to one size."""
+"""Finding image files and reading them through the cache."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.Image import DecompressionBombWarning
 
-from nica_lightning.data.image_cache import cached_images, checksums
+from nica_lightning.data.image_cache import cached_images, checksums, remembered
+from nica_lightning.data.image_decoding import Framing, extremes
+from nica_lightning.data.image_range import Range, pixel_range
 from nica_lightning.data.threads import in_threads
-from nica_lightning.errors import require, warn
+from nica_lightning.errors import muted, require, warn
 from nica_lightning.observations import Observations
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm"
-_MOST_SIDE = 1024
+_MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm", ".pnm")
 _MOST_NAMED = 10
-
-
-@dataclass(frozen=True)
-class Framing:
-    """How every image becomes `(channels, size, size)`.
-
-    Attributes:
-        box: The part to keep, as shares of the frame: left, top, right, bottom. The default is
-            the largest central square.
-    """
-
-    size: int
-    channels: int
-    box: tuple[float, float, float, float] | None = None
-
-    def __post_init__(self) -> None:
-        require(8 <= self.size <= _MOST_SIDE, f"image_size must be 8 to {_MOST_SIDE} pixels.")
-        require(self.channels in (1, 3), f"channels is 1 (grey) or 3 (RGB), not {self.channels}.")
-
-    def __call__(self, image: Image.Image) -> np.ndarray:
-        if image.mode.startswith(("I", "F")):
-            image = _eight_bits(image)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
-        image = image.convert("L" if self.channels == 1 else "RGB")
-        size, method = (self.size, self.size), Image.Resampling.BILINEAR
-        if self.box is None:
-            image = ImageOps.fit(image, size, method)
-        else:
-            left, top, right, bottom = np.multiply(self.box, image.size * 2)
-            image = image.resize(size, method, (left, top, right, bottom))
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-
-    def decode(self, file: Path | BinaryIO) -> np.ndarray | str:
-        """The file's image, or why it cannot be read."""
-        try:
-            with Image.open(file, formats=_FORMATS) as image:
-                # A large JPEG decodes many times faster at a fraction of its size.
-                image.draft(None, (4 * self.size, 4 * self.size))
-                ImageOps.exif_transpose(image, in_place=True)
-                return self(image)
-        except UnidentifiedImageError:
-            return "not an image"
-        except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
-            return getattr(error, "strerror", None) or str(error) or type(error).__name__
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit and floating-point pixels."""
-    values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-    require(values.min() >= 0 and values.max() <= white, f"pixels lie outside 0 to {white}")
-    return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+_NEARLY_BLACK = 1 / 8
+"""Of the data set's range, for an image's brightest pixel."""
 
 
 def find_images(root: Path) -> list[str]:
-    """The image files under `root`, as sorted relative paths. Hidden ones are passed over."""
+    """The image files under `root`, as sorted relative paths. Hidden ones are passed over.
+
+    So are run folders, whose figures are not data.
+    """
     names, seen, suffixes = [], set(), tuple(_SUFFIXES.split())
     unlisted: list[OSError] = []
     for folder, subfolders, files in os.walk(root, onerror=unlisted.append, followlinks=True):
@@ -85,7 +38,12 @@ def find_images(root: Path) -> list[str]:
             subfolders.clear()
             continue
         seen.add(here.resolve())
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        own = ("figures", "wandb") if _is_run(here) else ()  # Only `root` can be one.
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not (name.startswith(".") or name in own or _is_run(here / name))
+        )
         inside = here.relative_to(root)
         names += [
             (inside / name).as_posix()
@@ -93,17 +51,58 @@ def find_images(root: Path) -> list[str]:
             if name.lower().endswith(suffixes) and not name.startswith(".")
         ]
     for error in unlisted:
-        warn(f"Skipped the folder {error.filename} ({error.strerror}).")
+        warn(f"Skipped the folder {_printable(error.filename)} ({error.strerror}).")
     return sorted(names)
+
+
+def _is_run(folder: Path) -> bool:
+    def has(name: str) -> bool:
+        return os.path.exists(folder / name)  # noqa: PTH110  `Path.exists` raises if it may not look.
+
+    return has("config.yaml") and any(map(has, ("checkpoints", "metrics.csv", "run.lock")))
+
+
+def _printable(name: str) -> str:
+    """With the bytes that are not UTF-8 written as `\\xe9`."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
+
+
+def files_span(source: Path, notify: bool) -> Range | None:
+    """Black and white in those files that have more than eight bits, if there are any."""
+    folder = source if source.is_dir() else source.parent
+    with muted():  # Reading them gives the notices.
+        names = find_images(source) if source.is_dir() else [source.name]
+    names = [name for name in names if name.lower().endswith(_MAY_BE_DEEP)]
+    if not names:
+        return None
+
+    def scan() -> list[Range]:
+        with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
+            return [ends for ends in in_threads(extremes, (folder / n for n in names)) if ends]
+
+    ends = np.array(remembered(["extremes", checksums(folder, names)], scan))
+    if not len(ends):
+        return None
+    black, white = pixel_range(ends.min(), ends.max())
+    if notify and np.median(ends[:, 1]) - black < _NEARLY_BLACK * (white - black):
+        warn(
+            f"Most images in {source} are nearly black, since a few pixels reach {ends.max():g}. "
+            "If those are faults, set --data.pixel_range, such as [0,4095]."
+        )
+    return black, white
 
 
 def read_images(source: Path, framing: Framing, notify: bool = True) -> Observations:
     """One image file, or every image under a folder, labelled by file name."""
     require(source.exists(), f"{source} does not exist. Give a folder of images.")
+    if framing.span is None:
+        framing = replace(framing, span=files_span(source, notify=False))
     if not source.is_dir():
-        image = framing.decode(source)
+        with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
+            image = framing.decode(source)
         require(not isinstance(image, str), f"Cannot read {source}: {image}. Give image files.")
-        return Observations(np.array([image]), labels=pd.Index([source.name], name="file"))
+        labels = pd.Index([_printable(source.name)], name="file")
+        return Observations(np.array([image]), labels=labels)
     names = find_images(source)
     require(bool(names), f"There are no images under {source}. Looked for: {_SUFFIXES}.")
 
@@ -134,7 +133,10 @@ def decode_images(
         return in_threads(framing.decode, files(positions))
 
     shape = (len(names), framing.channels, framing.size, framing.size)
-    values, failed = cached_images([contents, asdict(framing)], shape, produce)
+    # Pillow refuses what is over twice the size at which it warns; the rest is read with care.
+    with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
+        values, failed = cached_images([contents, asdict(framing)], shape, produce)
+    names = list(map(_printable, names))
     named = ", ".join(f"{names[i]} ({why})" for i, why in list(failed.items())[:_MOST_NAMED])
     named += ", …" if len(failed) > _MOST_NAMED else ""
     require(len(values) > 0, f"No image under {source} can be read: {named}.")
