@@ -21,6 +21,9 @@ from nica_lightning.analysis.stability import as_table, assess
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.conditions import as_labels, named_labels
 from nica_lightning.data.files import write_table
+from nica_lightning.data.signals import is_raw, read_channels
+from nica_lightning.data.signals.raw import to_raw
+from nica_lightning.data.signals.selection import rows_to_apply, rows_to_fit
 from nica_lightning.data.table import Table
 from nica_lightning.errors import require, warn
 from nica_lightning.models.flow import Flow
@@ -29,9 +32,12 @@ from nica_lightning.observations import Observations
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.registry import Spec
 from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.runs.fitted import Drop, Fitted, source_names, unmasked
+from nica_lightning.runs.loadings import Loadings, loadings_of
+from nica_lightning.runs.profile import Profile, drawn_rows
 from nica_lightning.training.fit import fit
 from nica_lightning.training.notices import quiet_lightning
+from nica_lightning.training.outputs import write_loadings
 from nica_lightning.training.report import write_report
 
 Seed = int | np.random.RandomState | None
@@ -67,7 +73,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     """Nonlinear independent component analysis, by a flow that chooses its own depth and prior.
 
     Rows are taken to be in time order: the fit uses that order if it helps, and holds rows out in
-    long blocks. A row with a NaN is left out of the fit, and gives a row of NaN everywhere else.
+    long blocks. A row with a NaN or a masked value is left out of the fit, and gives a row of NaN
+    everywhere else. `X` may also be an MNE `Raw`.
 
     >>> sources = NonlinearICA(random_state=0).fit_transform(X)
 
@@ -93,11 +100,18 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         summary_: What the fit chose and found, as in a run's `summary.json`.
         history_: The training history, as in a run's `metrics.csv`.
         n_components_: The number of sources.
+        mixing_: `(m, k)`, with `X ≈ S @ mixing_.T + mean_`. These three are exact for a linear fit,
+            and else its best linear approximation, which `summary_["loadings_r2"]` judges.
+        components_: `(k, m)`, with `S ≈ (X - mean_) @ components_.T`.
+        mean_: `(m,)`: the row whose sources are all zero, which is near the mean of `X`.
+        explained_variance_ratio_: `(k,)`: each source's share of the columns' summed variance.
+        n_iter_: The number of the solver's rounds, or of epochs.
     """
 
     # For an estimator that was pickled without them.
     device = "auto"
     dynamics: Dynamics = None
+    _profile: Profile | None = None
 
     def __init__(
         self,
@@ -152,25 +166,45 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         self.__dict__ = draft.__dict__
         self.model_, self.summary_ = model, result.summary
         self.history_, self.n_components_ = pd.DataFrame(result.history), len(model.order)
+        self._profile = Profile.of_training(data)
+        self._keep(loadings_of(model, model.probe_rows(data)))
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The sources `(n, k)`, starting with the one that moves the data most."""
-        return self._fitted().transform(self._observations(X)).to_numpy(copy=True)
+        return self._fitted().transform(self._new_rows(X)).to_numpy(copy=True)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """The rows `(n, m)` that have the sources `X`, `(n, k)`."""
         fitted = self._fitted()
-        sources = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")
+        sources = check_array(unmasked(X), dtype=np.float64, ensure_all_finite="allow-nan")
         names, k = source_names(self.n_components_), self.n_components_
         require(sources.shape[1] == k, f"X has {sources.shape[1]} sources, but the model has {k}.")
         if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
             sources = sources[:, X.columns.get_indexer(pd.Index(names))]
         return np.array(fitted.inverse_transform(Observations(sources)))
 
+    def clean(self, X: ArrayLike, drop: Drop = ()) -> Any:
+        """`X` less what the sources in `drop` add to it, as the kind of object that it was.
+
+        Sources go by name, as `s1`, or by their column in what `transform` gives, from 0. What the
+        model takes for noise is kept, and so is a row with a gap.
+        """
+        return self._like(X, self._fitted().cleaned(self._new_rows(X), drop))
+
+    def reconstruct(self, X: ArrayLike, drop: Drop = ()) -> Any:
+        """`X` rebuilt from its sources alone, with those in `drop` held at their median."""
+        return self._like(X, np.array(self._fitted().reconstruct(self._new_rows(X), drop)))
+
+    def to_mne(self, info: Any) -> Any:
+        """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
+        ica = self._fitted().to_mne(info)
+        ica.n_iter_, ica.n_samples_ = self.n_iter_, self.summary_["n_rows"]
+        return ica
+
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log-density `(n,)` of each row, in the data's own units."""
-        model, values = self._fitted().model, self._observations(X).values
+        model, values = self._fitted().model, self._new_rows(X).values
         if not self.summary_["normalised"]:
             warn("This activation is not onto, so do not compare its score with another model's.")
         scores = model.in_chunks(self.model_.log_prob, np.nan_to_num(values))
@@ -215,10 +249,16 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         table = Table()
         if X is not None:
             found = self._observations(X, condition)
-            found.labels = X.index if isinstance(X, pd.DataFrame) and X.index.nlevels == 1 else None
+            if isinstance(X, pd.DataFrame) and X.index.nlevels == 1:
+                found.labels = X.index
             sources = self._fitted().transform(found)
             rows, name = _as_frame(found)
-            table = Table(str(path.absolute() / folder.ROWS), columns, condition=name)
+            table = Table(
+                str(path.absolute() / folder.ROWS),
+                columns,
+                condition=name,
+                rate=self._fitted().rate,
+            )
             if name is None and "labels" in self.summary_.get("dynamics", []):
                 warn(
                     "Without the condition that was fitted, `nica stability` cannot judge this run."
@@ -232,13 +272,15 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         if isinstance(self.random_state, Integral):
             config["seed_everything"] = int(self.random_state)
         folder.claim(path, config)
-        checkpoint.write(checkpoint.finished(self.model_, data, columns), path / folder.BEST)
+        fitted = Fitted(self.model_, data, columns, self._profile)
+        checkpoint.write(fitted.as_checkpoint(), path / folder.BEST)
+        write_loadings(path, self.mixing_, self.components_, columns)
         folder.write_summary(path, self.summary_)
         write_table(self.history_, path / folder.METRICS)
         if sources is not None:
             write_table(rows, path / folder.ROWS)
             write_table(sources, path / folder.SOURCES)
-        write_report(path, Fitted(self.model_, data, columns), sources)
+        write_report(path, fitted, sources)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """`s1` … `sk`."""
@@ -250,6 +292,22 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        old = "model_" in state and "mixing_" not in state
+        if old and (rows := drawn_rows(self.model_)) is not None:
+            with torch.inference_mode(False):
+                self._keep(loadings_of(self.model_, rows))
+
+    def _keep(self, loadings: Loadings) -> None:
+        self.mixing_, self.components_, self.mean_ = (
+            loadings.mixing,
+            loadings.unmixing,
+            loadings.mean,
+        )
+        self.explained_variance_ratio_, self.n_iter_ = loadings.shares, len(self.history_)
+        self.summary_ = self.summary_ | loadings.figures()
 
     def _check_settings(self) -> None:
         for name, (accepts, wanted) in _SETTINGS.items():
@@ -282,18 +340,39 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     ) -> Observations:
         # Infinite values pass when fitting, because the checks there name their column.
         finite = False if reset else "allow-nan"
-        values = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite)
-        labels = None if condition is None else as_labels(condition, len(values))
-        return Observations(values, self._columns(), condition=labels)
+        if is_raw(X):
+            channels = read_channels(X)
+            rows: Observations = (
+                rows_to_fit(channels) if reset else rows_to_apply(channels, self._columns())
+            )
+            if reset:
+                self.n_features_in_ = len(rows.columns)
+                self.feature_names_in_ = np.array(rows.columns, dtype=object)
+        else:
+            options = {"dtype": np.float64, "ensure_all_finite": finite}
+            values = validate_data(self, unmasked(X), reset=reset, **options)
+            rows = Observations(values, self._columns())
+        rows.condition = None if condition is None else as_labels(condition, len(rows.values))
+        return rows
+
+    def _new_rows(self, X: ArrayLike) -> Observations:
+        return self._fitted().checked(self._observations(X))
+
+    def _like(self, X: Any, values: np.ndarray) -> Any:
+        if is_raw(X):
+            return to_raw(read_channels(X).with_values(self._columns(), values))
+        return pd.DataFrame(values, X.index, X.columns) if isinstance(X, pd.DataFrame) else values
 
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        return Fitted(self.model_, None, self._columns())
+        return Fitted(self.model_, None, self._columns(), self._profile)
 
 
 def _as_frame(found: Observations) -> tuple[pd.DataFrame, str | None]:
     """The rows to save, and the name of their column of labels if they have a condition."""
     rows, name = pd.DataFrame(found.values, found.labels, found.columns), "condition"
+    if found.marked_bad is not None:  # A table has no marks, and leaves out gaps instead.
+        rows = rows.where(np.broadcast_to(~found.marked_bad[:, None], rows.shape))
     if found.condition is None:
         return rows, None
     while name in (*rows.columns, rows.index.name):

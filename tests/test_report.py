@@ -114,16 +114,19 @@ def test_nonlinearity_is_claimed_only_where_it_was_measured(summary, answer, why
     assert finding.answer == answer and why in finding.detail
 
 
-def test_effects_are_the_mixing_matrix_in_units_of_each_column(linear):
+def test_the_pages_loadings_are_the_mixing_matrix_in_standard_deviations(linear, tmp_path):
     x = SOURCES @ MIXING.T
-    found = linear.transform(x)
-    table = correlations(found, SOURCES)
+    linear.save(tmp_path, x)
+    table = correlations(linear.transform(x), SOURCES)
     true = np.abs(table).argmax(0)
-    sizes = np.sqrt(((SOURCES - np.median(SOURCES, axis=0)) ** 2).mean(0))
-    expected = (MIXING * sizes / x.std(0)[:, None]).T[true] * np.sign(table[true, range(3)])[
-        :, None
-    ]
-    np.testing.assert_allclose(inspection.effects(linear.model_, found, 3), expected, atol=0.06)
+    signs = np.sign(table[true, range(3)])[:, None]
+    expected = (MIXING * SOURCES.std(0) / x.std(0)[:, None]).T[true] * signs
+    for _ in ("with its files", "as a run of an earlier version"):
+        page = (tmp_path / "report.html").read_text(encoding="utf-8")
+        shown = np.array(re.findall(r'<span class="number">(.*?)<', page), float).reshape(3, 3)
+        np.testing.assert_allclose(shown, expected, atol=0.06)
+        (tmp_path / "loadings.csv").unlink(missing_ok=True)
+        main(["report", str(tmp_path)])
 
 
 def test_the_priors_line_follows_each_sources_own_order_and_sign(linear, monkeypatch):

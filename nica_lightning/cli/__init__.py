@@ -47,13 +47,18 @@ def _parser() -> argparse.ArgumentParser:
 
     transform = command("transform", "turn data into sources", "use.transform")
     reconstruct = command("reconstruct", "rebuild data without some sources", "use.reconstruct")
-    reconstruct.add_argument("--drop", nargs="+", default=[], metavar="SOURCE", help="as s2 s5")
+    clean = command("clean", "subtract some sources, and keep all the rest", "use.clean")
+    several: dict[str, Any] = {"nargs": "+", "default": [], "action": "extend"}
+    for added in (reconstruct, clean):
+        added.add_argument("--drop", metavar="SOURCE", help="as s2 s5", **several)
+    purpose = "drop the sources that follow these channels, as EOG1"
+    clean.add_argument("--drop_like", metavar="CHANNEL", help=purpose, **several)
     sample = command("sample", "draw new data from the model", "use.sample")
     sample.add_argument("--n", type=int, default=1000, help="how many rows (default 1000)")
     sample.add_argument("--seed", type=int, default=0, help="chooses the draw (default 0)")
-    for added in (transform, reconstruct):
+    for added in (transform, reconstruct, clean):
         added.add_argument("source", metavar="INPUT", help="what the run's datamodule reads")
-    for added in (transform, reconstruct, sample):
+    for added in (transform, reconstruct, clean, sample):
         added.add_argument("--output", required=True, metavar="FILE", help="where to write")
     stability = command("stability", "judge which sources can be trusted", "trust.stability")
     stability.add_argument("--refits", type=int, default=2, metavar="N", help="rounds (default 2)")
@@ -90,11 +95,14 @@ def main(args: Sequence[str] | None = None) -> None:
 
 def _run(args: list[str]) -> None:
     if args and args[0] in _LIGHTNING:
+        import_module(f"{__name__}.paths").check_options(args[1:])
         import_module(f"{__name__}.lightning").run(args[0], args[1:])
         return
     parser = _parser()
     given = vars(parser.parse_args(args or ["--help"]))
     module, _, function = given.pop("handler").partition(".")
+    if "run" in given:
+        import_module(f"{__name__}.paths").check_run(given["run"], given.get("source"))
     getattr(import_module(f"{__name__}.{module}"), function)(**given)
 
 

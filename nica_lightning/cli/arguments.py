@@ -9,6 +9,7 @@ import yaml
 from jsonargparse import get_loader
 
 from nica_lightning import registry
+from nica_lightning.cli.options import Option
 from nica_lightning.errors import NicaError, require
 from nica_lightning.packaged import find_config
 
@@ -19,25 +20,6 @@ _PART = re.compile(
 _PARTS = ("prior", "activation")
 PART_KEYS = [f"{section}.init_args.{part}" for section in _SECTIONS for part in _PARTS]
 _FLOW = ("flow", "nica_lightning.models.flow.Flow")
-_SWITCHES = ("-h", "--help", "--print_config", "--model.help", "--data.help")
-
-Option = tuple[str, str | None]
-
-
-def options_in(args: list[str]) -> list[Option]:
-    """`(flag, value)` pairs, from both `--flag value` and `--flag=value`."""
-    options: list[Option] = []
-    for arg in args:
-        if re.match(r"--?[a-zA-Z]", arg):
-            flag, equals, value = arg.partition("=")
-            options.append(("--config" if flag == "-c" else flag, value if equals else None))
-        elif options and options[-1][1] is None:
-            options[-1] = (options[-1][0], arg)
-        else:
-            raise NicaError(f"Unexpected argument '{arg}'. Options are given as --name VALUE.")
-    for flag, given in options:
-        require(given is not None or flag in _SWITCHES, f"{flag} needs a value.")
-    return options
 
 
 def read_config(name: str) -> dict[str, Any]:

@@ -6,12 +6,14 @@ from typing import Any
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from nica_lightning import registry
-from nica_lightning.cli.arguments import Option, options_in, read_config, rewritten
+from nica_lightning.cli.arguments import read_config, rewritten
+from nica_lightning.cli.options import Option, options_in
 from nica_lightning.cli.overwriting import require_safe
 from nica_lightning.cli.parser import CLI, parse
 from nica_lightning.cli.results import print_figures, print_result
+from nica_lightning.cli.use import write_sources
 from nica_lightning.data.base import DataModule
-from nica_lightning.data.files import write_table
+from nica_lightning.data.signals import Channels
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.training.cluster import require_whole_job
@@ -85,8 +87,8 @@ def _predict(cli: CLI, run: str, contents: dict[str, Any], data: DataModule) -> 
         print(sources.to_string(max_rows=10, max_cols=8, float_format="{:.4f}".format))
         print(f"{len(sources):,} rows. Add --output FILE to write them all.")
     else:
-        write_table(sources, output)
-        print(f"Wrote {len(sources):,} rows to {output}")
+        rate = getattr(data.observations, "rate", None)
+        write_sources(Channels("The sources", sources, rate), output)
 
 
 def _fit(cli: CLI) -> None:

@@ -3,6 +3,7 @@
 import shlex
 
 from nica_lightning.analysis.baselines import BASELINES
+from nica_lightning.figures.images import score_table
 from nica_lightning.figures.verdict import choices, prior_role
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.observations import Observations, thinned
@@ -21,15 +22,29 @@ def print_result(result: Result, observations: Observations) -> None:
         blocks = summary["depth"]
         model = f"{blocks} nonlinear layer{'s' * (blocks > 1)}" if blocks else "a linear model"
         shape = f": {model}, {summary['prior']} prior{prior_role(summary)}"
-    print(f"Fitted {summary['n_sources']} sources in {summary['fit_seconds']:.1f} s{shape}.")
+    k = summary["n_sources"]
+    active = summary.get("active_latents", k) if observations.are_images else k
+    counted = f"{k} sources" if active == k else f"{active} sources in use, of {k} latents,"
+    counted = f"{k} latents" if "collapsed" in summary else counted
+    print(f"Fitted {counted} in {summary['fit_seconds']:.1f} s{shape}.")
+    if summary.get("backbone"):
+        print(
+            f"The sources come from the features of {summary['backbone']}, which was trained on "
+            "other images."
+        )
     words = choices(summary)
     if "dynamics" in words:
         print(f"Dynamics: {words['dynamics']}.")
     if "depth_refused" in words:
         print(words["depth_refused"])
-    print(Theory(summary["theory"], summary["theory_reason"]))
+    if "collapsed" in summary:
+        print(f"warning: {summary['collapsed']}")
+    else:
+        print(Theory(summary["theory"], summary["theory_reason"]))
     if not summary.get("normalised", True):
         print("Its activation is not onto, so do not compare its loss with another model's.")
+    if "scores" in summary:
+        print(score_table(summary["scores"]).to_string())
     if "mcc" in summary:
         print(f"MCC {summary['mcc']:.3f} (Spearman {summary['mcc_spearman']:.3f})")
     if observations.sources is not None and not observations.are_images:

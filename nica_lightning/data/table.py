@@ -1,33 +1,49 @@
-"""A user's own table."""
+"""A user's own table or recording."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import read_matching, read_table
-from nica_lightning.errors import NicaError
+from nica_lightning.data.files.sheet import Options
+from nica_lightning.data.files.source import read_sheet
+from nica_lightning.data.signals import Channels, Recording, holds_signals, read_channels
+from nica_lightning.data.signals.filtering import highpassed
+from nica_lightning.data.signals.selection import as_recording, rows_to_apply, rows_to_fit
+from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.observations import Observations
 
 
 class Table(DataModule):
-    """A CSV, TSV, whitespace, Excel, Parquet or .npy file with one row per observation.
+    """A table with one row per observation, or a recording.
+
+    Tables are CSV, TSV, whitespace, Excel, Parquet or .npy files. Recordings are EDF, BDF, FIF,
+    EEGLAB, BrainVision, WAV, FLAC or .mat files.
 
     Args:
         path: The file.
-        columns: The columns to use; by default all that hold numbers. Without a header they are
-            named x1, x2, …
+        columns: The columns to use; by default all that hold numbers, but for a recording's
+            trigger, reference and bad channels. Without a header they are named x1, x2, …
         exclude: Columns to leave out.
         decimal: The decimal mark, `.` or `,`, for a file whose numbers can be read either way.
         dayfirst: Whether 01/02/2024 is in February, for a file whose dates do not show it.
         header: Whether the first row holds names, for a file in which they look like numbers.
-        sheet: The sheet of a workbook; by default the first with numbers.
+        sheet: The sheet of a workbook; by default the first with numbers. Or the matrix of a
+            .mat file.
         batch_size: Rows per optimiser step over all devices together.
         holdout: Keep 15% of the rows for validation and 10% for testing.
         condition: A column that gives each row a label, such as a site, a subject or a regime.
             Each source gets a location and a scale for each label. The column is never a source.
         na_values: Values that stand for a gap, such as -9999.
         encoding: A text file's encoding, such as cp1252 or utf-16; by default UTF-8.
-        skip_rows: How many lines at the top of the file to skip.
-        max_rows: The most rows to read.
+        skip_rows: How many lines at the top of the file to skip, or samples of a recording.
+        max_rows: The most rows to read. Of a recording, the most samples to fit.
+        highpass: Fit a copy without the drift below this many Hz. `nica clean` still cleans the
+            original.
+        rate: Samples a second, for a file that does not say.
     """
 
     def __init__(
@@ -46,24 +62,87 @@ class Table(DataModule):
         encoding: str | None = None,
         skip_rows: int | None = None,
         max_rows: int | None = None,
+        highpass: float | None = None,
+        rate: float | None = None,
     ) -> None:
         super().__init__(batch_size, holdout)
         self.path, self.columns, self.exclude = path, columns, exclude
         self.decimal, self.dayfirst, self.header, self.sheet = decimal, dayfirst, header, sheet
         self.condition, self.na_values, self.encoding = condition, na_values, encoding
         self.skip_rows, self.max_rows = skip_rows, max_rows
+        for name, value in (("highpass", highpass), ("rate", rate)):
+            require(value is None or 0 < value < np.inf, f"--data.{name} must be over 0 Hz.")
+        self.highpass, self.rate = highpass, rate
 
     def read(self) -> Observations:
         if self.path is None:
             raise NicaError("No table was given. Add --data.path FILE.")
-        options = self._options()
-        options["condition_optional"] = self.purpose != "fit"
-        return read_table(self.path, self.columns, self.exclude, **options)
+        options, optional = self._options(), self.purpose != "fit"
+        if not holds_signals(self.path):
+            options["condition_optional"] = optional
+            return self._timed(read_table(self.path, self.columns, self.exclude, **options))
+        channels, start = self.read_signals(self.path), Options(**options).skip_rows
+        if self.rate not in (None, channels.rate):
+            warn(f"{channels.name} has a rate of {channels.rate:g} Hz; --data.rate is not used.")
+        return rows_to_fit(
+            channels,
+            self.columns,
+            self.exclude,
+            slice(start, self.max_rows and start + self.max_rows),
+            condition=self.condition,
+            na_values=self.na_values,
+            condition_optional=optional,
+        )
+
+    def setup(self, stage: str = "fit") -> None:
+        if not hasattr(self, "rows"):
+            super().setup(stage)  # Its checks must see the values as they were recorded.
+            self.observations = self.filtered(self.observations)
 
     def read_input(self, source: Any, columns: list[str]) -> Observations:
-        return read_matching(source, columns, self.exclude, **self._options())
+        if holds_signals(source):
+            source = self.read_signals(source)
+        if isinstance(source, Channels):
+            return self.filtered(rows_to_apply(source, columns, self.na_values))
+        rows = read_matching(source, columns, self.exclude, **self._options())
+        return self.filtered(self._timed(rows))
+
+    def read_signals(self, source: Any) -> Channels:
+        """Every channel of a signal file or an MNE `Raw`."""
+        return read_channels(source, self.sheet, self.rate)
+
+    def read_whole(self, source: Any, rows: Observations) -> pd.DataFrame:
+        """Every column of the table from which `read_input` took `rows`, under their labels."""
+        named = isinstance(source, pd.DataFrame) and source.columns.is_unique
+        if named and set(rows.columns) <= set(source.columns):
+            return source
+        with muted():
+            sheet = read_sheet(source, Options(**self._options()))
+        whole = {n: x.astype(np.int64) for n, x in sheet.numbers.items() if _are_integers(x)}
+        columns = {**sheet.numbers, **whole, **sheet.texts, **sheet.written}
+        table = pd.DataFrame({name: columns[name] for name in sheet.names})
+        if rows.labels is None:
+            return table
+        label = "label" if sheet.grid.names is None else rows.labels.name
+        return table.drop(columns=label, errors="ignore").set_axis(rows.labels)
+
+    def filtered(self, rows: Observations) -> Observations:
+        """The copy of `rows` that the model sees."""
+        if self.highpass is None:
+            return rows
+        if not isinstance(rows, Recording) or rows.rate is None:
+            raise NicaError("--data.highpass needs the sampling rate. Add --data.rate HZ.")
+        values = highpassed(rows.values, rows.rate, self.highpass, rows.marked_bad)
+        return replace(rows, values=values, unfiltered=rows.values)
+
+    def _timed(self, rows: Observations) -> Observations:
+        return rows if self.rate is None else as_recording(rows, self.rate)
 
     def _options(self) -> dict[str, Any]:
         names: tuple[str, ...] = ("decimal", "dayfirst", "header", "sheet", "condition")
         names += ("na_values", "encoding", "skip_rows", "max_rows")
         return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def _are_integers(values: np.ndarray) -> bool:
+    return bool(((np.abs(values) < 2**53) & (values == values.round())).all())

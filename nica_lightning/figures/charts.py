@@ -17,6 +17,10 @@ SIZE = 1000
 
 _STRIPS = 400
 _FAR = 10.0
+_CROWDED = 16
+"""Rows in a strip, from which its range alone would paint a solid band."""
+_LEAST_DECIBELS = 20
+"""A spectrum's axis spans at least this, so that a flat one looks flat."""
 
 Ticks = list[tuple[float, str]]
 """Labels, each after its place along the axis in percent."""
@@ -39,20 +43,44 @@ def line_chart(x: np.ndarray, lines: dict[str, np.ndarray], whole: bool = False)
     return Chart(paths, _ticks(across, whole), _ticks(up))
 
 
-def trace_chart(values: np.ndarray, labels: Sequence[tuple[int, str]]) -> Chart:
+def log_chart(x: np.ndarray, y: np.ndarray) -> Chart:
+    """A line over positive `x`, on a logarithmic axis."""
+    logs = np.log10(x)
+    starts = np.unique(np.searchsorted(logs, np.linspace(logs[0], logs[-1], _STRIPS)))
+    across, up = _span(logs), _span(np.append(y, y.max() - _LEAST_DECIBELS), 0.05)
+    path = _path(logs[starts], np.maximum.reduceat(y, starts), across, up)
+    steps = (1,) if across[1] - across[0] > 2.5 else (1, 3)
+    marks = [step * 10.0**power for power in range(-6, 9) for step in steps]
+    ticks = [(_percent(np.log10(v), across), f"{v:g}") for v in marks if x[0] <= v <= x[-1]]
+    return Chart({"spectrum": path}, ticks, _ticks(up))
+
+
+def trace_chart(
+    values: np.ndarray, labels: Sequence[tuple[float, str]], clip: bool = True
+) -> Chart:
     """One source in row order, with `labels` at some of the rows.
 
-    Each narrow strip shows its lowest and highest value, so that no spike is thinned away. A few
-    values that would flatten all the others run off the chart instead.
+    Each narrow strip shows its lowest and highest value, so that no spike is thinned away. Where a
+    strip has many rows, a darker band holds the middle half of them. With `clip`, a few values that
+    would flatten all the others run off the chart instead.
     """
-    distance = np.abs(values - np.nanmedian(values))
-    far = distance > _FAR * np.nanquantile(distance, 0.99)
+    far = (without_far(values) != values) & np.isfinite(values) & clip
     across, up = _span(np.array([0, len(values) - 1])), _span(values[~far], 0.03)
     starts = np.unique(np.arange(_STRIPS) * len(values) // _STRIPS)
     ends = np.stack([np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)], axis=1)
-    path = _path(starts.repeat(2), ends.ravel(), across, up)
+    paths = {"trace": _path(starts.repeat(2), ends.ravel(), across, up)}
+    if (rows := len(values) // _STRIPS) >= _CROWDED:
+        quartiles = np.quantile(values[starts[:, None] + np.arange(rows)], [0.25, 0.75], axis=1)
+        paths["middle"] = _path(starts.repeat(2), quartiles.T.ravel(), across, up)
     ticks = [(_percent(row, across), label) for row, label in labels]
-    return Chart({"trace": path}, ticks, _ticks(up), int(far.sum()))
+    return Chart(paths, ticks, _ticks(up), int(far.sum()))
+
+
+def without_far(values: np.ndarray) -> np.ndarray:
+    """With the few values that lie `_FAR` times beyond the rest brought back to there."""
+    centre = np.nanmedian(values, axis=0)
+    reach = _FAR * np.nanquantile(np.abs(values - centre), 0.99, axis=0)
+    return values.clip(centre - reach, centre + reach)
 
 
 def histogram_chart(histogram: Histogram) -> Chart:

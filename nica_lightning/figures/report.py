@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from nica_lightning.figures import charts
+from nica_lightning.figures import cards, charts
 from nica_lightning.figures.sources import Histogram
 from nica_lightning.figures.verdict import Facts, choices, findings, prior_role
 
 MOST_SOURCES = 50
-_MOST_DRIVEN, _MOST_MAPS, _MOST_EPOCHS = 5, 48, 500
+_MOST_MAPS, _MOST_EPOCHS = 48, 500
 _CURVES = {
     "loss": "Loss (lower is better)",
     "depth": "Nonlinear layers",
@@ -26,6 +26,11 @@ _CURVES = {
     "active_latents": "Latents in use",
 }
 PICTURES = {
+    "extremes": (
+        "The images at both ends of each source",
+        "A row is a source: the real images with its lowest values on the left, and its highest on "
+        "the right.",
+    ),
     "traversals": (
         "What each source does to an image",
         "Each row sweeps one source from low to high in a few images, and holds the others still.",
@@ -48,7 +53,11 @@ class Contents:
     Attributes:
         sources: Every row's sources, with NaN in gaps, indexed by the rows' labels.
         histograms: One for each source that is shown.
-        effects: `(shown, m)`: the signed share of each column's deviation that a source moves.
+        loadings: `(shown, m)`: how far a column moves for one standard deviation of a source. It
+            is in the column's own standard deviations, unless there are `portfolios`.
+        portfolios: `(shown, m)`: for returns, the weight of each stock in a source.
+        scalp_maps: PNG files, one for each source that is shown.
+        scores: A table of ready texts, with a row for each method.
         maps: For a column's index, values in its units and what its learned map makes of them.
         history: The contents of `metrics.csv`.
         pictures: PNG files, under names from `PICTURES`.
@@ -59,10 +68,14 @@ class Contents:
     columns: list[str]
     images: bool = False
     linear_only: bool = False
+    highpass: float | None = None
     trust: Facts | None = None
     sources: pd.DataFrame | None = None
     histograms: list[Histogram] = field(default_factory=list)
-    effects: np.ndarray | None = None
+    loadings: np.ndarray | None = None
+    portfolios: np.ndarray | None = None
+    scalp_maps: list[bytes] = field(default_factory=list)
+    scores: pd.DataFrame | None = None
     maps: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     history: pd.DataFrame = field(default_factory=pd.DataFrame)
     pictures: dict[str, bytes] = field(default_factory=dict)
@@ -83,7 +96,9 @@ def render(contents: Contents) -> str:
     ]
     page = _template().render(
         c=c,
-        findings=findings(c.summary, c.trust, c.linear_only, c.images),
+        findings=[]
+        if "collapsed" in c.summary
+        else findings(c.summary, c.trust, c.linear_only, c.images),
         choices=choices(c.summary),
         prior_role=prior_role(c.summary),
         gaps=0 if c.sources is None else int(c.sources.iloc[:, 0].isna().sum()),
@@ -107,23 +122,29 @@ def _template() -> Template:
 
 
 def _card(c: Contents, i: int) -> dict[str, Any]:
-    card: dict[str, Any] = {"name": f"s{i + 1}", "trace": None, "histogram": None, "driven": []}
+    card: dict[str, Any] = dict.fromkeys(["trace", "zoom", "spectrum", "scalp", "line", "bars"])
+    shares, rate = c.summary.get("explained_variance_ratio"), c.summary.get("rate")
+    card |= {"name": f"s{i + 1}", "share": shares[i] if shares else None}
     card["trust"] = c.trust["sources"][i] if c.trust else None
+    card["histogram"] = charts.histogram_chart(c.histograms[i]) if c.histograms else None
     if c.sources is not None and not c.images:
-        card["trace"] = charts.trace_chart(c.sources.iloc[:, i].to_numpy(float), _labels(c.sources))
-    if c.histograms:
-        card["histogram"] = charts.histogram_chart(c.histograms[i])
-    if c.effects is not None:
-        strongest = np.argsort(-np.abs(c.effects[i]), kind="stable")[:_MOST_DRIVEN]
-        card["driven"] = [(c.columns[j], float(c.effects[i, j])) for j in strongest]
+        values = c.sources.iloc[:, i].to_numpy(float)
+        card["trace"], card["zoom"] = cards.course(values, cards.Timeline(c.sources.index, rate))
+        card["spectrum"] = cards.spectrum(values, rate)
+    if c.loadings is None:
+        return card
+    if c.scalp_maps:
+        card["scalp"] = base64.b64encode(c.scalp_maps[i]).decode()
+        card["strongest"] = [c.columns[j] for j in cards.strongest(c.loadings[i])[:3]]
+    elif c.portfolios is not None:
+        card["bars"] = cards.bar_rows(
+            c.columns, (c.loadings[i], "+z.2%"), (c.portfolios[i], "+z.0%")
+        )
+    else:
+        card["bars"] = cards.bar_rows(c.columns, (c.loadings[i], "+z.2f"))
+    if card["bars"] and len(c.columns) > cards.MOST_BARS:
+        card["line"] = cards.across_columns(c.loadings[i], c.columns)
     return card
-
-
-def _labels(sources: pd.DataFrame) -> list[tuple[int, str]]:
-    rows = np.unique(np.linspace(0, len(sources) - 1, 3).astype(int))
-    if sources.index.name is None and pd.api.types.is_integer_dtype(sources.index):
-        return [(row, f"row {row + 1:,}") for row in rows.tolist()]
-    return list(zip(rows.tolist(), sources.index[rows].astype(str).fillna(""), strict=True))
 
 
 def _curves(history: pd.DataFrame) -> list[tuple[str, charts.Chart]]:

@@ -1,6 +1,10 @@
 """A fitted model, together with the way its data is read."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +16,48 @@ from torch import Tensor
 from nica_lightning import registry
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import read_matching
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.data.files.sheet import listed
+from nica_lightning.data.images import read_for_model
+from nica_lightning.data.signals import Channels, holds_signals, is_raw
+from nica_lightning.data.signals.raw import to_raw
+from nica_lightning.data.table import Table
+from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.runs import checkpoint
+from nica_lightning.runs.loadings import loadings_of
+from nica_lightning.runs.mne_ica import as_mne
+from nica_lightning.runs.profile import Profile, drawn_rows
 
 _MOST_SAMPLED_VALUES = 500_000_000
+_PROFILE = "fitted_to"
+
+Drop = Sequence[str | int] | str | int
+"""Sources by name, as `s1`, or by their column in what `transform` gives, from 0."""
 
 
 def load(run: str | Path) -> "Fitted":
     """Open a run folder (its `best.ckpt`) or a checkpoint. No code in it is run."""
-    contents = checkpoint.read(run)
-    model = checkpoint.load_model(contents)
-    if not len(model.order):
+    fitted = from_checkpoint(checkpoint.read(run))
+    if not len(fitted.model.order):
         warn(f"{run} was saved during training, so its sources are in no particular order.")
-    return Fitted(model, contents["nica"]["data"], contents["nica"]["columns"])
+    return fitted
+
+
+def from_checkpoint(contents: dict[str, Any]) -> "Fitted":
+    model, header = checkpoint.load_model(contents), contents["nica"]
+    stored = header.get(_PROFILE)
+    profile = Profile.from_plain(stored, len(header["columns"])) if stored else None
+    return Fitted(model, header["data"], header["columns"], profile)
 
 
 class Fitted:
     """What `load` returns.
 
-    Data goes in as a path, a DataFrame or an array of whatever the run's datamodule reads: prices
-    for a stocks run. Tables come out as DataFrames, and images as arrays `(n, C, H, W)` with values
-    from 0 to 255. A row with a gap gives a row of NaN.
+    Data goes in as a path, a DataFrame, an array or an MNE `Raw` of whatever the run's datamodule
+    reads: prices for a stocks run. Tables come out as DataFrames, and images as arrays
+    `(n, C, H, W)` with values from 0 to 255. A row with a gap gives a row of NaN.
 
     Attributes:
         model: The LightningModule.
@@ -43,8 +65,14 @@ class Fitted:
         data: The registry name and arguments of its datamodule, if it has a name.
     """
 
-    def __init__(self, model: Model, data: dict[str, Any] | None, columns: list[str]) -> None:
-        self.model, self.columns, self.data = model, columns, data
+    def __init__(
+        self,
+        model: Model,
+        data: dict[str, Any] | None,
+        columns: list[str],
+        profile: Profile | None = None,
+    ) -> None:
+        self.model, self.columns, self.data, self._stored_profile = model, columns, data, profile
 
     def transform(self, data: Any) -> pd.DataFrame:
         """The sources `s1` … `sk` of each row."""
@@ -56,19 +84,47 @@ class Fitted:
         """The rows, in the data's own columns and units, that have these sources."""
         if not isinstance(sources, Observations):
             sources = _with_index(read_matching(sources, self._names()), sources)
-        return self._data_from(sources.values, sources.labels)
+        return self._framed(self._data_from(sources.values), sources.labels)
 
-    def reconstruct(self, data: Any, drop: Sequence[str] = ()) -> pd.DataFrame | np.ndarray:
-        """The data with each source in `drop` held at its training median."""
-        rows = self.read(data)
-        sources = self.transform(rows)
-        for name in [drop] if isinstance(drop, str) else drop:
-            k = sources.shape[1]
-            require(name in sources, f"There is no source '{name}'. Choose from s1 to s{k}.")
-            require(len(self.model.median) > 0, "Dropping a source needs a finished run.")
-            median = float(self.model.median[list(sources).index(name)])
-            sources[name] = sources[name].mask(sources[name].notna().to_numpy(), median)
-        return self._data_from(sources.to_numpy(), rows.labels)
+    def reconstruct(self, data: Any, drop: Drop = ()) -> pd.DataFrame | np.ndarray:
+        """The data rebuilt from its sources, with those in `drop` held at their training median."""
+        rows, dropped = self.read(data), self._indices(drop)
+        sources = self.transform(rows).to_numpy(copy=True)
+        if getattr(rows, "unfiltered", None) is None:
+            gaps = np.isnan(sources).any(1)
+            sources[np.ix_(~gaps, dropped)] = self.model.median.cpu().numpy()[dropped]
+            values = self._data_from(sources)
+        else:  # The original, less what the sources miss of its filtered copy.
+            with muted():
+                values = self.without(rows, dropped) - (rows.values - self._data_from(sources))
+        if (constant := self._constant()).any():
+            whole = ~np.isnan(values).any(1)
+            values[np.ix_(whole, constant)] = _recorded(rows)[np.ix_(whole, constant)]
+        return self._framed(values, rows.labels)
+
+    def clean(self, data: Any, drop: Drop = ()) -> Any:
+        """The data less what the sources in `drop` add to it. Everything else is kept.
+
+        That includes what the model takes for noise, and columns that it was not fitted to. A `Raw`
+        gives a new `Raw`.
+        """
+        channels, rows = self.read_whole(data)
+        values = self.cleaned(rows, drop)
+        if channels is None:
+            return values
+        channels = channels.with_values(self.columns, values)
+        return to_raw(channels) if is_raw(data) else channels.table
+
+    def to_mne(self, info: Any) -> Any:
+        """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
+        rows = drawn_rows(self.model) if self.linear and len(self.model.order) else None
+        if rows is None or not (loadings := loadings_of(self.model, rows)).exact:
+            raise NicaError(
+                "MNE's ICA is linear, and this is no finished linear fit. Fit with max_depth=0 and "
+                "a prior on the whole line, or use `clean`, which takes a Raw."
+            )
+        centre = loadings.mean + loadings.mixing @ self.model.median.cpu().numpy()
+        return as_mne(loadings, centre, rows, self.columns, info)
 
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame | np.ndarray:
         """`n` new rows. The same `seed` gives the same rows."""
@@ -84,19 +140,148 @@ class Fitted:
         """`data` as the model takes it: the fitted columns, in their order."""
         if isinstance(data, Observations):
             return data
-        reader = registry.build("datamodules", self.data) if self.data else DataModule()
-        return _with_index(reader.read_input(data, self.columns), data)
+        shape, given = self.model.structure()["shape"], unmasked(data)
+        if len(shape) == 3 and type(self._reader).read_input in (
+            DataModule.read_input,
+            Table.read_input,
+        ):
+            return read_for_model(data, shape)
+        return self.checked(_with_index(self._reader.read_input(given, self.columns), data))
+
+    # For the command line and the estimator
+
+    @property
+    def linear(self) -> bool:
+        return self.model.summary().get("depth") == 0
+
+    @property
+    def rate(self) -> float | None:
+        """Samples a second in the fitted rows, if that is known."""
+        return self._stored_profile.rate if self._stored_profile else None
+
+    def as_checkpoint(self) -> dict[str, Any]:
+        """What `load` reads."""
+        contents = checkpoint.finished(self.model, self.data, self.columns)
+        if self._stored_profile is not None:
+            contents["nica"][_PROFILE] = registry.plain(vars(self._stored_profile))
+        return contents
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """Of the fitted rows. A run that was saved without one gets that of the model's samples."""
+        if self._stored_profile or not self.columns or not len(self.model.order):
+            return self._stored_profile
+        rows = drawn_rows(self.model)
+        return None if rows is None else Profile.of(rows)
+
+    def checked(self, rows: Observations) -> Observations:
+        """`rows`, after a warning of any that lie far outside the fitted ones."""
+        if not rows.are_images and self.profile and not np.isinf(rows.values).any():
+            self.profile.warn_if_far(rows.values, self.columns, self.linear)
+        return rows
+
+    def read_signals(self, data: Any) -> Channels | None:
+        """Every channel of `data`, if it is a recording for a run on tables."""
+        reader = self._reader if self.columns else None
+        return (
+            reader.read_signals(data) if isinstance(reader, Table) and holds_signals(data) else None
+        )
+
+    def read_whole(self, data: Any) -> tuple[Channels | None, Observations]:
+        """All that `data` holds, unless it is images, and the part of it that the model takes."""
+        if (channels := self.read_signals(data)) is not None:
+            return channels, self.read(channels)
+        rows = self.read(data)
+        if rows.are_images:
+            return None, rows
+        if isinstance(self._reader, Table) and not isinstance(data, Observations):
+            table = self._reader.read_whole(unmasked(data), rows)
+        else:
+            table = pd.DataFrame(rows.values, rows.labels, self.columns)
+        return Channels("The table", table, getattr(rows, "rate", None)), rows
+
+    def like_fitted(self, channel: np.ndarray, rows: Observations) -> np.ndarray:
+        """One more `(n,)` channel of `rows`, filtered as they were."""
+        if not isinstance(self._reader, Table):
+            return channel
+        return self._reader.filtered(replace(rows, values=channel[:, None])).values[:, 0]
+
+    def cleaned(self, rows: Observations, drop: Drop) -> np.ndarray:
+        """`clean` for the fitted columns alone."""
+        values = self.without(rows, self._indices(drop))
+        if (constant := self._constant()).any():
+            values[:, constant] = _recorded(rows)[:, constant]
+        return values.clip(0, 255) if rows.are_images else values
+
+    def without(self, rows: Observations, dropped: list[int]) -> np.ndarray:
+        """`x − (g(s) − g(s with the dropped sources at their median))`, where `g` is `to_data`.
+
+        After a high-pass, a linear model unmixes the original, so that a source's slow part goes
+        too; the median is then this recording's own, so that no offset changes the result. A
+        nonlinear model holds only for the filtered copy, and what it finds there is subtracted.
+        """
+        recorded = _recorded(rows)
+        if not dropped:
+            return recorded.astype(np.float64)
+        seen = recorded if self.linear else rows.values
+        sources = self._apply(self.model.to_sources, seen, rows.columns)
+        level = self.model.median[dropped]
+        if seen is not rows.values:
+            level = torch.tensor(np.nanmedian(sources[:, dropped], axis=0)).to(level)
+
+        def contribution(s: Tensor) -> Tensor:
+            held = s.clone()
+            held[:, dropped] = level.to(s)
+            return self.model.to_data(s) - self.model.to_data(held)
+
+        change = self._apply(contribution, sources, source_names(sources.shape[1]))
+        lost = ~np.isfinite(change.reshape(len(change), -1)).all(1)
+        if lost.any():
+            warn(f"{lost.sum():,} rows have a gap or no preimage, and are left as they were.")
+            change[lost] = 0
+        return np.subtract(recorded, change, out=change)
+
+    @cached_property
+    def _reader(self) -> DataModule:
+        reader: DataModule = registry.build("datamodules", self.data) if self.data else Table()
+        if isinstance(reader, Table):
+            reader.rate = reader.rate or self.rate  # For new rows that do not give theirs.
+        return reader
+
+    def _constant(self) -> np.ndarray:
+        """Which columns the model knows nothing of. They are named."""
+        constant = self.profile.constant if self.profile else np.zeros(0, dtype=bool)
+        if constant.any():
+            warn(
+                f"Column(s) {listed(list(compress(self.columns, constant)))} were constant in the "
+                "rows that were fitted, and are passed through as they are."
+            )
+        return constant
+
+    def _indices(self, drop: Drop) -> list[int]:
+        given: list[Any] = [drop] if isinstance(drop, str | int | np.integer) else list(drop)
+        require(not given or len(self.model.median) > 0, "Dropping a source needs a finished run.")
+        k = len(self.model.median)
+        known: dict[Any, int] = {
+            key: j for j, name in enumerate(source_names(k)) for key in (name, j)
+        }
+        for name in given:
+            numbered = isinstance(name, Integral) and not isinstance(name, bool)
+            choice = f"Numbers run from 0 to {k - 1}" if numbered else f"Choose from s1 to s{k}"
+            valid = (numbered or isinstance(name, str)) and name in known
+            require(valid, f"There is no source '{name}'. {choice}.")
+        return sorted({known[name] for name in given})
 
     def _names(self) -> list[str]:
         with seeded(0), drawing():
             return source_names(len(self.model.order) or self.model.sample_latents(1).shape[1])
 
-    def _data_from(self, sources: np.ndarray, labels: pd.Index | None) -> pd.DataFrame | np.ndarray:
+    def _data_from(self, sources: np.ndarray) -> np.ndarray:
         values = self._apply(self.model.to_data, sources, source_names(sources.shape[1]))
         lost = np.isnan(values.reshape(len(values), -1)).any(1) & ~np.isnan(sources).any(1)
         if lost.any():
             warn(f"{lost.sum():,} rows have no preimage under this model, and are left empty.")
-        return self._framed(values, labels)
+        return values
 
     def _apply(
         self, function: Callable[[Tensor], Tensor], values: np.ndarray, names: list[str]
@@ -115,6 +300,17 @@ class Fitted:
 
     def _framed(self, values: np.ndarray, labels: pd.Index | None) -> pd.DataFrame | np.ndarray:
         return values if values.ndim > 2 else pd.DataFrame(values, labels, self.columns, copy=False)
+
+
+def unmasked(data: Any) -> Any:
+    """A masked array with gaps in the place of its masked values; anything else as it is."""
+    masked = isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data) and data.ndim == 2
+    return data.astype(np.float64).filled(np.nan) if masked else data
+
+
+def _recorded(rows: Observations) -> np.ndarray:
+    unfiltered = getattr(rows, "unfiltered", None)
+    return rows.values if unfiltered is None else unfiltered
 
 
 def _with_index(rows: Observations, given: Any) -> Observations:

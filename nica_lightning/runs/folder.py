@@ -16,6 +16,7 @@ from nica_lightning.errors import NicaError
 from nica_lightning.registry import plain
 
 CONFIG, SUMMARY, METRICS, SOURCES = "config.yaml", "summary.json", "metrics.csv", "sources.csv"
+LOADINGS, UNMIXING = "loadings.csv", "unmixing.csv"
 ROWS, LOCK = "data.parquet", "run.lock"
 LAST, BEST = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
 _LATER_FILES = (LAST, SUMMARY, SOURCES)

@@ -1,4 +1,4 @@
-"""A fitted model's prior, column maps and source effects, as plain arrays for figures."""
+"""A fitted model's prior and column maps, as plain arrays for figures."""
 
 import numpy as np
 import torch
@@ -41,25 +41,6 @@ def prior_density(model: Model, grid: np.ndarray) -> np.ndarray | None:
     edges = np.vstack([grid - steps / 2, grid[-1] + steps / 2])
     counts = np.stack([np.histogram(*pair)[0] for pair in zip(draws.T, edges.T, strict=True)], 1)
     return gaussian_filter1d(counts / _DRAWS / steps, 2, axis=0)
-
-
-def effects(model: Model, sources: np.ndarray, count: int) -> np.ndarray:
-    """`(count, m)`: how far each column moves when one of the first sources is dropped.
-
-    That is the root mean square change over the column's deviation, on rows with these `sources`.
-    It is negative where the column falls as the source rises.
-    """
-    median = model.median.cpu().numpy()
-    dropped = np.repeat(sources[None], count + 1, axis=0)
-    dropped[range(count), :, range(count)] = median[:count, None]
-    rows = model.in_chunks(model.to_data, dropped.reshape(-1, sources.shape[1]))
-    rows = rows.reshape(count + 1, len(sources), -1)
-    changes = np.nan_to_num(rows[-1] - rows[:-1])
-    rises = np.einsum("inm,ni->im", changes, (sources - median)[:, :count]) >= 0
-    deviation = np.ma.masked_invalid(rows[-1]).std(0).filled(0)
-    varies = deviation > 1e-12 * np.abs(np.nan_to_num(rows[-1])).max(0)
-    sizes = np.sqrt((changes**2).mean(1)) / np.where(varies, deviation, np.inf)
-    return np.where(rises, sizes, -sizes)
 
 
 @torch.no_grad()

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from nica_lightning.atomic import replacing
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import write_table
 from nica_lightning.figures.recovery import recovery_figure
+from nica_lightning.figures.report import MOST_SOURCES
+from nica_lightning.figures.scalp import scalp_maps
 from nica_lightning.figures.sources import correlation_figure, histogram_figure
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
@@ -18,7 +21,9 @@ from nica_lightning.observations import thinned
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.runs.fitted import Fitted, source_names
 from nica_lightning.runs.inspection import prior_density
-from nica_lightning.training.report import STABILITY, TRUST, describe, write_report
+from nica_lightning.runs.loadings import loadings_of
+from nica_lightning.runs.profile import Profile
+from nica_lightning.training.report import SCALP_MAP, STABILITY, TRUST, describe, write_report
 
 RECOVERY = "figures/recovery.png"
 _MOST_SCORED_ROWS = 100_000
@@ -37,14 +42,21 @@ def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
 def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str, Any]) -> None:
     """Write the finished model, its sources, its summary and its report into the run folder."""
     observations, spec = data.observations, checkpoint.data_spec(data)
-    finished = checkpoint.finished(model, spec, observations.columns)
+    profile = None if observations.are_images else Profile.of_training(data)
+    fitted = Fitted(model, spec, observations.columns, profile)
+    finished = fitted.as_checkpoint()
     checkpoint.write(finished, path / folder.BEST)
     if model.epochs < 0 and (path / folder.LAST).exists():
         # Its last weights are its best, so both checkpoints should give the same sources.
         checkpoint.write(checkpoint.read(path / folder.LAST) | finished, path / folder.LAST)
-    fitted = Fitted(model, spec, observations.columns)
     sources = fitted.transform(observations)
     write_table(sources, path / folder.SOURCES)
+    if not observations.are_images:
+        loadings = loadings_of(model, model.probe_rows(data))
+        write_loadings(path, loadings.mixing, loadings.unmixing, observations.columns)
+        summary |= loadings.figures() | ({"rate": fitted.rate} if fitted.rate else {})
+        if places := getattr(observations, "places", None):
+            write_scalp_maps(path, loadings.mixing, observations.columns, places)
     folder.write_summary(path, summary)
     if observations.sources is not None:
         with replacing(path / RECOVERY) as draft:
@@ -52,6 +64,25 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     for name in (STABILITY, TRUST):  # After a resumed fit they would judge another model.
         (path / name).unlink(missing_ok=True)
     write_report(path, fitted, sources)
+
+
+def write_loadings(
+    path: Path, mixing: np.ndarray, unmixing: np.ndarray, columns: list[str]
+) -> None:
+    """Write the `(m, k)` and `(k, m)` matrices, each with a row for each column of the data."""
+    index, names = pd.Index(columns, name="column"), source_names(len(unmixing))
+    write_table(pd.DataFrame(mixing, index, names), path / folder.LOADINGS)
+    write_table(pd.DataFrame(unmixing.T, index, names), path / folder.UNMIXING)
+
+
+def write_scalp_maps(
+    path: Path, mixing: np.ndarray, columns: list[str], places: dict[str, np.ndarray]
+) -> None:
+    """Draw the loadings of the sources that the report shows, at the `places` of their columns."""
+    placed = mixing[[columns.index(name) for name in places], :MOST_SOURCES]
+    for j, png in enumerate(scalp_maps(placed, np.array(list(places.values())))):
+        with replacing(path / SCALP_MAP.format(j + 1)) as draft:
+            draft.write_bytes(png)
 
 
 def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:

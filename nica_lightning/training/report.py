@@ -1,6 +1,7 @@
 """Gathers a run folder into its `report.html`. The data that was fitted is not needed."""
 
 import json
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,19 @@ import pandas as pd
 from nica_lightning.atomic import replacing
 from nica_lightning.data.files.cells import unescape
 from nica_lightning.errors import NicaError
+from nica_lightning.figures.charts import without_far
+from nica_lightning.figures.images import score_table
 from nica_lightning.figures.report import MOST_SOURCES, PICTURES, Contents, render
 from nica_lightning.figures.sources import histograms
 from nica_lightning.models.base import Model
 from nica_lightning.observations import thinned
 from nica_lightning.runs import folder, inspection
 from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.runs.loadings import loadings_of
 
 REPORT, STABILITY, TRUST = "report.html", "stability.csv", "stability.json"
-_BINNED_ROWS, _PROBED_ROWS = 100_000, 512
+SCALP_MAP = "figures/scalp_s{}.png"
+_BINNED_ROWS, _DECODED_ROWS, _PROBED_ROWS = 100_000, 4096, 512
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -56,9 +61,12 @@ def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None
         columns=fitted.columns,
         images=len(model.structure()["shape"]) > 1,
         linear_only=asks_for_linear(model),
+        highpass=(fitted.data or {}).get("init_args", {}).get("highpass"),
         trust=_read(path / TRUST, partial(_trust, k=len(model.order))),
         sources=sources,
     )
+    if "scores" in contents.summary:
+        contents.scores = score_table(contents.summary["scores"])
     if sources is None:
         reader = partial(_sources, names=source_names(len(model.order)))
         contents.sources = _read(path / folder.SOURCES, reader)
@@ -76,11 +84,33 @@ def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None
         contents.histograms = histograms(values, partial(inspection.prior_density, model))
     if values is not None and not contents.images:
         probes = _typical(thinned(values, _PROBED_ROWS))
-        contents.effects = inspection.effects(model, probes, min(len(model.order), MOST_SOURCES))
+        _add_loadings(contents, path, fitted, values)
         contents.maps = inspection.channel_maps(model, probes)
     with replacing(path / REPORT) as draft:
         draft.write_text(render(contents), encoding="utf-8")
     return path / REPORT
+
+
+def _add_loadings(contents: Contents, path: Path, fitted: Fitted, sources: np.ndarray) -> None:
+    """From the run's files, or for a run without them from rows that have these `sources`."""
+    model = fitted.model
+    reader = partial(_matrix, names=source_names(len(model.order)), rows=len(fitted.columns))
+    mixing, unmixing = (_read(path / name, reader) for name in (folder.LOADINGS, folder.UNMIXING))
+    if mixing is None or unmixing is None:
+        rows = model.in_chunks(model.to_data, without_far(thinned(sources, _DECODED_ROWS)))
+        loadings = loadings_of(model, rows[np.isfinite(rows).all(1)])
+        mixing, unmixing = loadings.mixing.T, loadings.unmixing
+        contents.summary = loadings.figures() | contents.summary
+    moves = (mixing * without_far(sources).std(0)[:, None])[:MOST_SOURCES]
+    if fitted.data and fitted.data["class_path"] == "stocks":
+        contents.loadings = moves
+        contents.portfolios = unmixing / np.abs(unmixing).sum(1, keepdims=True)
+    elif fitted.profile is not None:
+        contents.loadings = moves / np.where(
+            fitted.profile.constant, np.inf, fitted.profile.deviation
+        )
+    pictures = [_read(path / SCALP_MAP.format(j + 1), Path.read_bytes) for j in range(len(moves))]
+    contents.scalp_maps = pictures if all(pictures) else []
 
 
 def _typical(sources: np.ndarray) -> np.ndarray:
@@ -95,7 +125,8 @@ def _title(fitted: Fitted, path: Path) -> str:
         return path.absolute().name
     settings = fitted.data.get("init_args", {})
     origin = settings.get("path") or settings.get("root")
-    return Path(origin).name if origin else f"the {fitted.data['class_path']} data"
+    name = os.fsencode(Path(origin or "").name).decode("utf-8", "backslashreplace")
+    return name or f"the {fitted.data['class_path']} data"
 
 
 def _read(path: Path, reader: Any) -> Any:
@@ -114,6 +145,10 @@ def _trust(path: Path, k: int) -> dict[str, Any]:
     if [row["source"] for row in trust["sources"]] != source_names(k):
         raise ValueError("It judges other sources.")
     return trust
+
+
+def _matrix(path: Path, names: list[str], rows: int) -> np.ndarray:
+    return pd.read_csv(path)[names].to_numpy(float).T.reshape(len(names), rows)
 
 
 def _sources(path: Path, names: list[str]) -> pd.DataFrame:

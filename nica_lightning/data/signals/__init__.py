@@ -1,0 +1,22 @@
+"""Recordings: signal files and MNE's `Raw`, read and written by MNE, SciPy and soundfile."""
+
+from nica_lightning.data.signals.channels import Channels, Recording
+from nica_lightning.data.signals.formats import (
+    holds_signals,
+    is_raw,
+    read_channels,
+    require_writable,
+    write_channels,
+    writes_sound,
+)
+
+__all__ = [
+    "Channels",
+    "Recording",
+    "holds_signals",
+    "is_raw",
+    "read_channels",
+    "require_writable",
+    "write_channels",
+    "writes_sound",
+]

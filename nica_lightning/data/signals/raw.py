@@ -1,0 +1,74 @@
+"""EDF, BDF, FIF, EEGLAB and BrainVision files, through MNE's `Raw`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nica_lightning.data.signals.channels import Channels, check_length, extra
+
+# MNE goes by the suffix alone, and would take a BDF's 24-bit samples for an EDF's 16-bit ones.
+_FIRST_BYTE = {".edf": b"0", ".bdf": b"\xff"}
+
+
+def from_raw(raw: Any, name: str = "The recording") -> Channels:
+    check_length(name, int(raw.n_times), len(raw.ch_names))
+    table = pd.DataFrame(raw.get_data(verbose="warning").T, columns=raw.ch_names, copy=False)
+    return Channels(name, table, float(raw.info["sfreq"]), raw)
+
+
+def to_raw(channels: Channels) -> Any:
+    """A new `Raw`. It has the events of the one that was read and, if they match, its channels."""
+    mne, names, earlier = extra("mne"), [str(name) for name in channels.table], channels.raw
+    values = channels.table.to_numpy(float).T
+    if earlier is not None and earlier.ch_names == names:
+        raw = earlier.copy().load_data(verbose="warning")
+        raw[:, :] = values
+        return raw
+    info = mne.create_info(names, channels.rate, "misc")
+    if earlier is None:
+        return mne.io.RawArray(values, info, verbose="warning")
+    raw = mne.io.RawArray(values, info, earlier.first_samp, verbose="warning")
+    events = earlier.annotations
+    onset = events.onset - earlier.first_time
+    raw.set_meas_date(earlier.info["meas_date"])
+    return raw.set_annotations(mne.Annotations(onset, events.duration, events.description))
+
+
+def read_fif(path: Path) -> Channels:
+    return from_raw(extra("mne").io.read_raw_fif(path, verbose="warning"), path.name)
+
+
+def read_eeglab(path: Path) -> Channels:
+    return from_raw(extra("mne").io.read_raw_eeglab(path, verbose="warning"), path.name)
+
+
+def read_brainvision(path: Path) -> Channels:
+    return from_raw(extra("mne").io.read_raw_brainvision(path, verbose="warning"), path.name)
+
+
+def read_edf(path: Path) -> Channels:
+    """EDF or BDF. Bytes 236 to 252 hold the number of data records and the seconds in each."""
+    with path.open("rb") as file:
+        header = file.read(256)
+    if header[:1] != _FIRST_BYTE[path.suffix.lower()]:
+        raise ValueError("it does not start as one")
+    raw = extra("mne").io.read_raw(path, verbose="warning")
+    records, length = (float(header[at : at + 8].strip(b"\0")) for at in (236, 244))
+    held = raw.n_times / raw.info["sfreq"]
+    if held < records * length and not math.isclose(held, records * length):
+        raise EOFError(f"it has {held:g} of the {records * length:g} s that its header promises")
+    return from_raw(raw, path.name)
+
+
+def write_fif(channels: Channels, path: Path) -> None:
+    raw = to_raw(channels)
+    precision = "single" if raw.orig_format in ("single", "short") else "double"
+    raw.save(path, fmt=precision, verbose="warning")
+
+
+def export(channels: Channels, path: Path) -> None:
+    for module in {".set": ["eeglabio"], ".vhdr": ["pybv"]}.get(path.suffix, ["edfio"]):
+        extra(module)
+    to_raw(channels).export(path, physical_range="channelwise", verbose="warning")

@@ -1,0 +1,85 @@
+"""A model as a pair of matrices: exact if it is linear, and else its best linear approximation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from nica_lightning.models.base import Model
+from nica_lightning.observations import thinned
+
+_DECODED_ROWS = 2000
+_ROUNDING = 1e-9
+"""A model is linear if its loadings miss no more than this share of its variance."""
+
+
+@dataclass
+class Loadings:
+    """`x ≈ mean + mixing @ s` and `s ≈ unmixing @ (x − mean)`, for a row `x` with sources `s`.
+
+    Attributes:
+        mixing: `(m, k)`, in the columns' units for one unit of each source.
+        unmixing: `(k, m)`.
+        mean: `(m,)`: the row whose sources are all zero.
+        shares: `(k,)`: each source's share of the summed variance of the columns.
+        r2: The share of the model's own rows that `mixing` explains, as a mean over the columns.
+    """
+
+    mixing: np.ndarray
+    unmixing: np.ndarray
+    mean: np.ndarray
+    shares: np.ndarray
+    r2: float
+
+    @property
+    def exact(self) -> bool:
+        return self.r2 == 1
+
+    def figures(self) -> dict[str, Any]:
+        """For `summary.json`."""
+        return {"explained_variance_ratio": self.shares.tolist(), "loadings_r2": self.r2}
+
+
+def loadings_of(model: Model, x: np.ndarray) -> Loadings:
+    """The loadings of `model` over the `(n, m)` rows `x`. Nothing of size `(m, m)` is formed."""
+    s = model.in_chunks(model.to_sources, x).astype(np.float64)
+    x, s = (part[np.isfinite(s).all(1)] for part in (x, s))
+    few = thinned(s, max(_DECODED_ROWS, 4 * s.shape[1]))
+    decoded = model.in_chunks(model.to_data, few)
+    few, decoded = (part[np.isfinite(decoded).all(1)] for part in (few, decoded))
+    span = np.ptp(x, axis=0)
+    varies, unit = span > 0, np.where(span > 0, span, 1)
+
+    mixing, mean = _regression(few, decoded)
+    missed = ((decoded - mean - few @ mixing.T) / unit).var(0)
+    whole = (decoded / unit).var(0)
+    r2 = 1 - float(np.mean(missed[varies & (whole > 0)] / whole[varies & (whole > 0)]))
+    if r2 > 1 - _ROUNDING and model.summary().get("depth") == 0:
+        r2, unmixing = 1.0, _jacobian(model, mean, s.shape[1])
+    else:
+        mixing, mean = _regression(s, x)
+        # Least squares of the sources on the rows, within the k directions of the loadings.
+        directions = mixing / unit[:, None] / unit[:, None]
+        unmixing = np.linalg.lstsq((x - mean) @ directions, s, rcond=None)[0].T @ directions.T
+    mixing[~varies] = 0
+
+    # ‖aⱼ‖² var(sⱼ), rescaled so that slightly correlated sources still sum to what they explain.
+    largest = span.max()
+    total, own = (x / largest).var(0).sum(), ((mixing / largest) ** 2).sum(0) * s.var(0)
+    explained = 1 - ((x - s @ mixing.T) / largest).var(0).sum() / total
+    return Loadings(mixing, unmixing, mean, own / own.sum() * max(explained, 0), r2)
+
+
+def _regression(s: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `A` and `b` that bring `A s + b` closest to `x`."""
+    slopes = np.linalg.pinv(s - s.mean(0)) @ (x - x.mean(0))
+    return slopes.T.copy(), x.mean(0) - s.mean(0) @ slopes
+
+
+def _jacobian(model: Model, x: np.ndarray, k: int) -> np.ndarray:
+    """`∂s/∂x` at the row `x`, `(k, m)`: source j of the jth of k copies, in one backward pass."""
+    copies = torch.tensor(x, device=model.device).repeat(k, 1)
+    return (
+        torch.func.grad(lambda rows: model.to_sources(rows).trace())(copies).detach().cpu().numpy()
+    )
