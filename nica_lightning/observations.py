@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -11,6 +12,7 @@ import pandas as pd
 Rows = TypeVar("Rows", bound=Any)
 Fingerprint = dict[str, Any] | list[float]
 """A list is that of checkpoint formats 1 and 2."""
+_BLOCK_CELLS = 2_000_000
 _HASHED_BITS = 16
 _OFF_GRID = 0.381966
 """Far from any short binary or decimal fraction, so that no round number lies on an edge."""
@@ -21,6 +23,14 @@ _GREY_LEVELS = 1.0
 def thinned(rows: Rows, most: int) -> Rows:
     """At most `most` of `rows`, evenly spread."""
     return rows[:: max(1, -(-len(rows) // most))]
+
+
+def column_blocks(values: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Copies of `values[rows]`, a few columns at a time and transposed, with their place."""
+    step = max(_BLOCK_CELLS // max(len(rows), 1), 4)
+    for start in range(0, values.shape[1], step):
+        place = slice(start, start + step)
+        yield place, np.ascontiguousarray(values[rows, place].T, dtype=np.float64)
 
 
 @dataclass
@@ -109,9 +119,7 @@ def _column_hashes(values: np.ndarray) -> list[str]:
     The last bits are left out since another machine may round a logarithm differently.
     """
     hashes: list[str] = []
-    width = max(2_000_000 // max(len(values), 1), 8)
-    for start in range(0, values.shape[1], width):
-        block = np.ascontiguousarray(values[:, start : start + width].T, dtype=np.float64)
+    for _, block in column_blocks(values, np.arange(len(values))):
         some = thinned(block.T, 1000).T
         steps = _OFF_GRID * np.diff(some, prepend=0)
         moves = np.isfinite(steps) & (np.abs(steps) > 1e-14 * np.abs(some))

@@ -7,7 +7,8 @@ import numpy as np
 from lightning import LightningDataModule
 
 from nica_lightning.data.batches import Batches
-from nica_lightning.data.checks import require_few_columns, usable_rows
+from nica_lightning.data.checks import Checks, require_few_columns
+from nica_lightning.data.codes import Codes
 from nica_lightning.data.conditions import by_label, coded
 from nica_lightning.data.files import match_columns, read_matching
 from nica_lightning.errors import require
@@ -31,6 +32,8 @@ class DataModule(Part, LightningDataModule):
 
     observations: Observations
     rows: dict[str, np.ndarray]
+    codes: Codes
+    """The missing-value codes that `setup` found. `observations` still holds them."""
     fitted_columns: list[str] | None = None
     """Set before `setup` when a fitted model is to read this data, whose columns must match."""
     purpose = "fit"
@@ -65,11 +68,13 @@ class DataModule(Part, LightningDataModule):
         if self.fitted_columns and not data.are_images:
             data = match_columns(data, self.fitted_columns)
         if data.are_images:
-            usable = np.arange(len(data.values))
+            usable, self.codes = np.arange(len(data.values)), {}
         else:
             if self.purpose == "fit" and not self.reduced:
                 require_few_columns(data.values.shape[1])
-            usable = usable_rows(data.values, data.columns, self.reduced, data.marked_bad)
+            given = [getattr(self, name, None) for name in ("exclude", "na_values")]
+            checks = Checks(data.columns, self.reduced, *given)
+            usable, self.codes = checks.run(data.values, data.marked_bad)
         condition = None
         if data.condition is not None and self.purpose != "predict":
             condition, usable = coded(data.condition, usable, len(data.values))
@@ -77,8 +82,8 @@ class DataModule(Part, LightningDataModule):
         if data.split is None:
             self.rows = contiguous_split(usable, self.holdout, condition)
         else:
-            given = {"val": usable[:0], "test": usable[:0], **data.split}
-            self.rows = {part: rows[np.isin(rows, usable)] for part, rows in given.items()}
+            parts = {"val": usable[:0], "test": usable[:0], **data.split}
+            self.rows = {part: rows[np.isin(rows, usable)] for part, rows in parts.items()}
 
     def train_dataloader(self) -> Batches:
         trainer = self.trainer

@@ -1,85 +1,153 @@
 """What is wrong with a table of numbers, and which of its rows can be fitted."""
 
 import math
-import shlex
-from collections.abc import Iterator, Sequence
-from itertools import compress
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from nica_lightning.data.codes import Codes, coded_rows, find_codes
+from nica_lightning.data.columns import check_columns, named, option
 from nica_lightning.data.files.limits import check_size
-from nica_lightning.data.files.sheet import listed
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.data.files.sheet import as_list
+from nica_lightning.errors import NicaError, muted, require, warn
+from nica_lightning.observations import column_blocks
 
 WILD = 10.0
-FEW_VALUES = 10
 ROWS_PER_COLUMN = 20
 MOST_SOURCES = 1_000
 """Without `n_components` each column is a source, and a fit's time grows with their cube."""
-# Shares of a column's variance that the others leave unexplained. Below the first a flow sets the
-# column aside. Below the second what is left is probably the rounding of a computed column.
-COLLINEAR, NEARLY_COLLINEAR = 1e-10, 1e-6
 _COLUMNS_PER_ACCIDENT = 1_000
-"""Among so many heavy-tailed columns a row has one wild value by chance, and is not wild for it."""
-_BLOCK_CELLS = 2_000_000
+"""Among so many heavy-tailed columns a row has one wild value by chance, so in a wider table it
+needs more of them, or one that lies further out in proportion."""
+
+
+@dataclass
+class Checks:
+    """The checks before a fit, with the settings that bear on them.
+
+    Attributes:
+        reduced: Fewer sources than columns are wanted, so that neither few rows nor collinear
+            columns are a fault.
+        exclude, na_values: The user's options of these names, which advice must add to.
+    """
+
+    columns: Sequence[str]
+    reduced: bool = False
+    exclude: Any = None
+    na_values: Any = None
+
+    def run(
+        self, values: np.ndarray, marked_bad: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Codes]:
+        """The rows of `(n, m)` values with no gap, code or wild value, and the codes.
+
+        Warns of each row left out and of each column that will make the sources less trustworthy,
+        and raises `NicaError` if no fit is possible.
+        """
+        rows, codes = self.sound_rows(values, marked_bad)
+        m = values.shape[1]
+        if len(rows) < ROWS_PER_COLUMN * m and not self.reduced:
+            warn(
+                f"Too few rows to trust the sources: {len(rows):,} for {m} columns. "
+                f"Use at least {ROWS_PER_COLUMN * m:,} rows, fewer columns, or n_components."
+            )
+        rank = not self.reduced and m <= MOST_SOURCES
+        check_columns(values, rows, self.columns, rank, as_list(self.exclude))
+        return rows, codes
+
+    def sound_rows(
+        self, values: np.ndarray, marked_bad: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Codes]:
+        """As `run`, without the checks of columns."""
+        check_size("The data", *values.shape)
+        require(
+            values.shape[1] > 0,
+            f"The data has 0 feature(s) (shape={values.shape}); it needs columns.",
+        )
+        if (infinite := np.isinf(values)).any():
+            raise NicaError(
+                f"Infinite values (inf) in column(s) {named(self.columns, infinite.any(axis=0))}, "
+                f"first in row {infinite.any(axis=1).argmax() + 1}. Correct or empty those cells."
+            )
+        rows = _complete_rows(values, self.columns)
+        if marked_bad is not None:
+            rows = rows[~marked_bad[rows]]
+            require(len(rows) > 1, "Too few rows to fit: the file marks the others as bad.")
+        codes, doubtful = find_codes(values, rows)
+        if codes:
+            rows = self._without_codes(values, rows, codes)
+        rows = rows[~_wild_rows(values, rows, self.columns)]
+        doubtful = {
+            j: found for j, found in doubtful.items() if np.isin(values[rows, j], found).any()
+        }
+        if doubtful:
+            warn(
+                f"{self._described(values, doubtful)} lies far from all other values, and is being "
+                f"fitted. If it stands for a missing value, {self._remedy(codes, doubtful)}"
+            )
+        return rows, codes
+
+    def _without_codes(self, values: np.ndarray, rows: np.ndarray, codes: Codes) -> np.ndarray:
+        kept = rows[~coded_rows(values, codes)[rows]]
+        found = f"wild values that look like codes for a gap: {self._described(values, codes)}"
+        require(
+            len(kept) > 1,
+            f"Too few rows to fit: all but {len(kept)} hold {found}. "
+            "Leave out the columns with most, as --data.exclude does.",
+        )
+        warn(
+            f"{len(rows) - len(kept):,} row(s) are left out of the fit, since they hold {found}. "
+            f"They count as gaps. To make that so in every column, {self._remedy(codes)}"
+        )
+        return kept
+
+    def _described(self, values: np.ndarray, codes: Codes) -> str:
+        """`-200 in 'b' (60 rows), 'c' (3 rows)`, with the commonest first."""
+        counts = Counter(
+            {(code, j): int((values[:, j] == code).sum()) for j in codes for code in codes[j]}
+        )
+        places: dict[float, list[str]] = {}
+        for (code, j), count in counts.most_common(8):
+            places.setdefault(code, []).append(f"{self.columns[j]!r} ({count:,})")
+        text = "; ".join(f"{_spelling(code)} in {', '.join(at)}" for code, at in places.items())
+        return text + (f" and {len(counts) - 8:,} more" if len(counts) > 8 else "")
+
+    def _remedy(self, *found: Codes) -> str:
+        spellings = Counter(_spelling(c) for codes in found for j in codes for c in codes[j])
+        items = [*as_list(self.na_values), *dict(spellings.most_common(8))]
+        return f"give NaN in its place, or add {option('na_values', items)}"
+
+
+def usable_rows(values: np.ndarray, columns: Sequence[str], reduced: bool = False) -> np.ndarray:
+    """The indices of the rows to fit on, after all of `Checks`."""
+    return Checks(columns, reduced).run(values)[0]
+
+
+def faulty_rows(values: np.ndarray) -> np.ndarray:
+    """Mask the rows of `(n, m)` values that hold a gap, a code or a wild value, in silence."""
+    faulty = np.ones(len(values), dtype=bool)
+    with muted():
+        faulty[Checks([f"x{j + 1}" for j in range(values.shape[1])]).sound_rows(values)[0]] = False
+    return faulty
 
 
 def require_few_columns(m: int) -> None:
     """Refuse a table that is too wide to give each column a source."""
-    if m > MOST_SOURCES:
-        raise NicaError(
-            f"The data has {m:,} columns, past the limit of {MOST_SOURCES:,} for one source each. "
-            "Ask for fewer sources with n_components (--model.n_components 10, say), or choose "
-            "columns with --data.columns. If its observations run across the page, transpose it."
-        )
+    require(
+        m <= MOST_SOURCES,
+        f"The data has {m:,} columns, past the limit of {MOST_SOURCES:,} for one source each. "
+        "Ask for fewer sources with n_components (--model.n_components 10, say), or choose "
+        "columns with --data.columns. If its observations run across the page, transpose it.",
+    )
 
 
-def usable_rows(
-    values: np.ndarray,
-    columns: Sequence[str],
-    reduced: bool = False,
-    marked_bad: np.ndarray | None = None,
-) -> np.ndarray:
-    """The indices of the rows of (n, m) `values` to fit on: those with no gap or wild value.
-
-    Warns of each row left out and of each column that will make the sources less trustworthy,
-    and raises `NicaError` if no fit is possible. `reduced` says that fewer sources than columns
-    are wanted, so that neither few rows nor collinear columns are a fault.
-    """
-    n, m = values.shape
-    check_size("The data", n, m)
-    if m == 0:
-        raise NicaError(f"The data has 0 feature(s) (shape={values.shape}); it needs columns.")
-    infinite = np.isinf(values)
-    if infinite.any():
-        raise NicaError(
-            f"Infinite values (inf) in column(s) {_named(columns, infinite.any(axis=0))}, first in "
-            f"row {infinite.any(axis=1).argmax() + 1}. Correct or empty those cells."
-        )
-    rows = _complete_rows(values, columns)
-    if marked_bad is not None:
-        rows = rows[~marked_bad[rows]]
-        require(len(rows) > 1, "Too few rows to fit: the file marks the others as bad.")
-    rows = rows[~_wild_rows(values, rows, columns)]
-    if len(rows) < ROWS_PER_COLUMN * m and not reduced:
-        warn(
-            f"Too few rows to trust the sources: {len(rows):,} for {m} columns. "
-            f"Use at least {ROWS_PER_COLUMN * m:,} rows, fewer columns, or n_components."
-        )
-    _check_columns(values, rows, columns, rank=not reduced and m <= MOST_SOURCES)
-    return rows
-
-
-def _blocks(values: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """`values[rows]`, a few columns at a time and transposed, with the place of those columns."""
-    step = max(_BLOCK_CELLS // len(rows), 8)
-    for start in range(0, values.shape[1], step):
-        place = slice(start, start + step)
-        yield place, np.ascontiguousarray(values[rows, place].T, dtype=np.float64)
-
-
-def _named(columns: Sequence[str], mask: Sequence[bool] | np.ndarray) -> str:
-    return listed(list(compress(columns, mask)))
+def _spelling(code: float) -> str:
+    """Enough digits for `na_values` to match, and no more than a float32 has."""
+    short = f"{code:.0f}" if code % 1 == 0 and abs(code) < 1e12 else f"{code:.7g}"
+    return short if math.isclose(float(short), code, rel_tol=9e-8) else f"{code:.9g}"
 
 
 def _complete_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
@@ -91,7 +159,11 @@ def _complete_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
     if len(rows) < 2:
         raise NicaError(
             f"Too few rows to fit: {len(rows)} sample(s) (n_samples={len(rows)})"
-            + (f" without gaps (NaN). Leave out the columns with most: {most}." if most else ".")
+            + (
+                f" without gaps (NaN). Leave out those with most (--data.exclude): {most}."
+                if most
+                else "."
+            )
         )
     if most:
         warn(
@@ -101,6 +173,7 @@ def _complete_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
     return rows
 
 
+@np.errstate(over="ignore")
 def _wild_rows(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> np.ndarray:
     """Mask the rows where |x - median| is over `WILD` times its 99th percentile in a column.
 
@@ -113,19 +186,20 @@ def _wild_rows(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> 
         return np.zeros(n, dtype=bool)
     above = max(n // 100, min(5, n // 10))
     stretch = max(1.0, math.log(100) / math.log(n / above))
+    accidents = m // _COLUMNS_PER_ACCIDENT
     culprits, hits = np.zeros(m, dtype=bool), np.zeros(n, dtype=int)
-    for place, block in _blocks(values, rows):
+    for place, block in column_blocks(values, rows):
         distance = np.abs(block - np.median(block, axis=1, keepdims=True))
         scale = stretch * np.partition(distance, n - 1 - above)[:, [n - 1 - above]]
         # A column that is almost constant has no scale by which a value is wild.
         far = (distance > WILD * scale) & (scale > 0)
         culprits[place] = far.any(axis=1)
-        hits += far.sum(axis=0)
-    wild = hits > m // _COLUMNS_PER_ACCIDENT
+        hits += far.sum(axis=0) + accidents * (far & (distance > WILD * accidents * scale)).any(0)
+    wild = hits > accidents
     count = int(wild.sum())
     if count > max(2 * above, n // 50):
         warn(
-            f"{count:,} rows hold wild values, in {_named(columns, culprits)}. That is too many "
+            f"{count:,} rows hold wild values, in {named(columns, culprits)}. That is too many "
             "to be accidents, so they stay in the fit, and may dominate it."
         )
         return np.zeros(n, dtype=bool)
@@ -133,74 +207,6 @@ def _wild_rows(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> 
         where = ", ".join(str(row + 1) for row in rows[wild][:8]) + (", …" if count > 8 else "")
         warn(
             f"{count:,} row(s) with wild values are left out of the fit: row {where}, in "
-            f"{_named(columns, culprits)}. They still get sources."
+            f"{named(columns, culprits)}. They still get sources."
         )
     return wild
-
-
-def _check_columns(
-    values: np.ndarray, rows: np.ndarray, columns: Sequence[str], rank: bool
-) -> None:
-    m = values.shape[1]
-    centres, spans = np.zeros(m), np.zeros(m)
-    few, counters = np.zeros(m, dtype=bool), np.zeros(m, dtype=bool)
-    for place, block in _blocks(values, rows):
-        centres[place], spans[place] = block.mean(axis=1), np.ptp(block, axis=1)
-        distinct = 1 + np.count_nonzero(np.diff(np.sort(block)), axis=1)
-        few[place] = distinct <= min(FEW_VALUES, len(rows) // 2)
-        steps = np.diff(block)
-        counters[place] = (len(rows) >= 20) & ((steps.min(axis=1) > 0) | (steps.max(axis=1) < 0))
-    varies = spans > 0
-    if not varies.any():
-        raise NicaError(f"Every column is constant ({listed(columns)}): there is nothing to unmix.")
-    if not varies.all():
-        warn(f"Constant column(s) {_named(columns, ~varies)} carry no source.")
-    if (few := few & varies).any():
-        warn(
-            f"Column(s) {_named(columns, few)} have at most {FEW_VALUES} distinct values, but the "
-            f"model is for continuous signals. {_how_to_exclude(columns, few)}"
-        )
-    if counters.any():
-        warn(
-            f"Column(s) {_named(columns, counters)} only rise or only fall, like a count of time "
-            f"or rows, and are being fitted as signals. {_how_to_exclude(columns, counters)}"
-        )
-    if rank and len(rows) > m:  # with fewer rows any columns are collinear
-        kept = np.flatnonzero(varies)
-        gram = np.zeros((len(kept), len(kept)))
-        for block in np.array_split(rows, len(rows) * m // 1_000_000 + 1):
-            scaled = (values[block] - centres)[:, kept] / spans[kept]
-            gram += scaled.T @ scaled
-        norms = np.sqrt(np.diag(gram))
-        _check_rank(gram / np.outer(norms, norms), list(compress(columns, varies)))
-
-
-def _how_to_exclude(columns: Sequence[str], mask: np.ndarray) -> str:
-    names = ",".join(compress(columns, mask))
-    return f"Leave them out; for a table file, add --data.exclude {shlex.quote(names)}"
-
-
-def _check_rank(correlation: np.ndarray, columns: Sequence[str]) -> None:
-    """Name each column that the ones before it determine, by Gram-Schmidt on the correlations."""
-    m = len(columns)
-    basis = np.zeros((m, m))  # row i: an orthonormal direction, as weights on the columns
-    exact: list[str] = []
-    near: list[str] = []
-    for j in range(m):
-        loadings = basis[:j] @ correlation[j]
-        weights = loadings @ basis[:j]
-        unexplained = 1.0 - loadings @ loadings
-        if unexplained > COLLINEAR:
-            basis[j] = (np.eye(1, m, j)[0] - weights) / math.sqrt(unexplained)
-        if unexplained <= NEARLY_COLLINEAR:
-            involved = np.abs(weights) > 1e-3 * np.abs(weights).max()
-            relation = "duplicates" if involved.sum() == 1 else "is collinear with"
-            findings = near if unexplained > COLLINEAR else exact
-            findings.append(f"{columns[j]!r} {relation} {_named(columns, involved)}")
-    for findings, ending in (
-        (exact, f". That leaves {len(exact)} source(s) fewer to find."),
-        (near, ", all but exactly. Leave such a column out, or a source may be rounding error."),
-    ):
-        if findings:
-            more = f"; and {len(findings) - 5} more" if len(findings) > 5 else ""
-            warn(f"Column {'; '.join(findings[:5])}{more}{ending}")

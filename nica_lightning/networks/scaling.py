@@ -5,18 +5,18 @@ import torch
 from torch import Tensor, nn
 
 from nica_lightning.errors import require
+from nica_lightning.networks.rank import independent, lost_to_rounding
 from nica_lightning.observations import thinned
 
 _MOST_ROWS = 100_000
-# A column that others explain to within this share of its deviation adds only rounding error.
-_REDUNDANT = 1e-5
 
 
 class Scaling(nn.Module):
     """Centres and scales columns in float64, and sets aside those that repeat others.
 
-    A constant or collinear column has no density. It is left out on the way in, and restored
-    from the other columns on the way out.
+    A constant or collinear column has no density, and one that is collinear but for rounding
+    would give a source of rounding error. It is left out on the way in, and restored from the other
+    columns on the way out.
     """
 
     project: Tensor
@@ -37,17 +37,22 @@ class Scaling(nn.Module):
         x = torch.tensor(values[thinned(rows, _MOST_ROWS)], dtype=torch.float64)
         varies = x.amax(0) > x.amin(0)
         require(bool(varies.any()), "Every column is constant, so there is nothing to unmix.")
-        shift = torch.where(varies, x.mean(0), x[0])
-        deviation = torch.where(varies, x.std(0, correction=0), 1.0)
+        # Dividing by a power of two is exact, and keeps the squares of 1e160 or 1e-170 in range.
+        unit = torch.from_numpy(np.ldexp(0.5, np.frexp(x.abs().amax(0).numpy())[1]))
+        shift = torch.where(varies, (x / unit).mean(0) * unit, x[0])
+        deviation = torch.where(varies, (x / unit).std(0, correction=0) * unit, 1.0)
         z = (x - shift) / deviation
         gram = z.T @ z / len(z)
-        keep = _independent(gram)
+        keep = torch.from_numpy(
+            np.setdiff1d(independent(gram.numpy()), lost_to_rounding(x.numpy()))
+        )
         scaling = cls(x.shape[1], len(keep))
         scaling.project = torch.eye(x.shape[1], dtype=torch.float64)[:, keep]
         if mode != "none":
             scaling.shift, scaling.scale = shift, deviation[keep]
         if mode == "alike":
-            scaling.scale = scaling.scale.square().mean().sqrt().repeat(len(keep))
+            most = unit[keep].max()
+            scaling.scale = ((scaling.scale / most).square().mean().sqrt() * most).repeat(len(keep))
         weights = torch.linalg.solve(gram[keep][:, keep], gram[keep])
         weights[:, keep] = torch.eye(len(keep), dtype=torch.float64)
         scaling.restore = weights * deviation / deviation[keep, None]
@@ -69,13 +74,3 @@ class Scaling(nn.Module):
 
     def inverse(self, z: Tensor) -> Tensor:
         return (z * self.scale) @ self.restore + self.shift
-
-
-def _independent(gram: Tensor) -> Tensor:
-    """The columns that the ones before them do not explain, by Gaussian elimination."""
-    left, keep = gram.clone(), []
-    for i in range(len(gram)):
-        if left[i, i] > _REDUNDANT**2:
-            keep.append(i)
-            left -= torch.outer(left[i], left[i]) / left[i, i]
-    return torch.tensor(keep)

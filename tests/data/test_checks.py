@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.checks import usable_rows
+from nica_lightning.data.checks import Checks, usable_rows
 from nica_lightning.data.files import limits, read_table
 from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.observations import Observations
@@ -18,7 +18,7 @@ def laplace(n=500, seed=0):
     return np.random.default_rng(seed).laplace(size=(n, 4))
 
 
-@given(st.integers(80, 5000), st.integers(0, 1000), st.integers(-150, 150))
+@given(st.integers(80, 5000), st.integers(0, 1000), st.integers(-300, 300))
 def test_clean_data_passes_in_silence_at_any_scale(n, seed, exponent):
     assert len(usable_rows(laplace(n, seed) * 10.0**exponent, NAMES)) == n
 
@@ -40,7 +40,7 @@ def test_a_few_wild_rows_are_left_out(n, wild):
 
 def test_many_wild_rows_are_a_signal_and_stay():
     x = laplace(2000)
-    x[np.arange(60), np.arange(60) % 4] = 500
+    x[np.arange(60), np.arange(60) % 4] = 500 + np.arange(60)
     with pytest.warns(NicaWarning, match="60 rows.*stay in the fit"):
         assert len(usable_rows(x, NAMES)) == 2000
 
@@ -52,7 +52,9 @@ def test_many_wild_rows_are_a_signal_and_stay():
         (lambda x: x[:, 1], "'d' duplicates 'b'"),
         (lambda x: 32 + 1.8 * x[:, 1], "'d' duplicates 'b'"),
         (lambda x: x[:, 0] - 2 * x[:, 2], r"'d' is collinear with 'a', 'c'\. "),
-        (lambda x: (x[:, 0] + x[:, 1]).round(3), "'d' is collinear with 'a', 'b', all but"),
+        (lambda x: (x[:, 0] + x[:, 1]).round(3), "collinear but for rounding.*determine 'd'"),
+        (lambda x: x[:, 0] + x[:, 1] + x[:, 3] / 2000, "'d' is collinear with 'a', 'b', all but"),
+        (lambda x: x[:, 3] + 1e5 * (np.arange(500) % 20 == 0), "'d' each have a group of values"),
         (lambda x: x[:, 3] > 0, "'d' have at most 10 distinct"),
         (lambda x: np.arange(500) == 7, "'d' have at most 10 distinct"),
         (lambda x: np.arange(500) / 250, "'d' only rise.*--data.exclude d"),
@@ -63,6 +65,39 @@ def test_doubtful_columns_are_named(column, message):
     x[:, 3] = column(x)
     with pytest.warns(NicaWarning, match=message):
         assert len(usable_rows(x, NAMES)) == 500
+
+
+T = np.arange(500)
+COUNTERS = {
+    "four bits": T % 16,
+    "downwards": 255 - T % 256,
+    "signed": (3 * T + 128) % 256 - 128,
+    "lost packets": np.cumsum(1 + T**2 % 3) % 256,
+    "microseconds in 16 bits": (10_000 * T + T**2 % 47) % 65_536,
+    "each time twice": 1.7e12 + 8 * (T // 2),
+    "late packets": 4.0 * T - 5 * (T % 25 == 3),
+    "trials of any length": np.concatenate([np.arange(n) for n in (200, 30, 170, 40, 60)]),
+    "hhmm past midnight": (T + 1200) % 1440 // 60 * 100 + T % 60,
+}
+
+
+@pytest.mark.parametrize("column", COUNTERS.values(), ids=COUNTERS)
+def test_counters_and_clocks_are_named(column):
+    x = laplace()
+    x[:, 3] = column
+    with pytest.warns(NicaWarning, match=r"\) 'd' only rise.*--data.exclude d$"):
+        usable_rows(x, NAMES)
+
+
+def test_advice_keeps_the_options_already_given():
+    x = laplace()
+    x[:, 3], x[::9, 0] = T, -9999
+    with pytest.warns(NicaWarning) as caught:
+        Checks(["a", "b", "c", "t, s"], exclude="id", na_values=-1).run(x)
+    assert [str(warning.message).split(" add ")[1] for warning in caught] == [
+        "--data.na_values=-1,-9999",
+        """--data.exclude '["id", "t, s"]'""",
+    ]
 
 
 def test_a_tiny_integer_array_only_warns():
@@ -115,9 +150,10 @@ def test_a_wide_table_needs_n_components():
     assert sum(map(len, data.rows.values())) == 60
 
 
-def test_a_wild_row_of_a_wide_table_is_wild_in_many_columns():
+def test_a_wild_row_of_a_wide_table_is_wild_in_many_columns_or_by_far():
     x = wide(100, 5000)
     x[7, :50] = 1e6
+    x[20, 300] = 1e9
     x[:, 100] = x[:, 101]
-    with pytest.warns(NicaWarning, match="1 row.* wild.*row 8,"):
-        assert len(usable_rows(x, Observations(x).columns, reduced=True)) == 99
+    with pytest.warns(NicaWarning, match="2 row.* wild.*row 8, 21,"):
+        assert len(usable_rows(x, Observations(x).columns, reduced=True)) == 98

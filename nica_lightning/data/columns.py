@@ -1,0 +1,150 @@
+"""Warnings about columns that will make the sources less trustworthy."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from nica_lightning.data.files.sheet import listed
+from nica_lightning.errors import NicaError, warn
+from nica_lightning.networks.rank import REDUNDANT, lost_to_rounding
+from nica_lightning.observations import column_blocks, thinned
+
+FEW_VALUES = 10
+NEARLY_COLLINEAR = 1e-6
+"""If the others leave less of a column's variance unexplained, it was probably computed."""
+SPLIT = 100.0
+"""Values this many ranges beyond a column's majority were not measured in the same way."""
+_MOST_JITTER = 0.05
+"""A clock may run back by this share of the way that it runs forward, as late packets make it."""
+_STEPS_PER_WRAP = 3
+"""A counter takes at least so many steps for each return. Noise takes one."""
+_MOST_ADVISED = 30
+
+
+def check_columns(
+    values: np.ndarray, rows: np.ndarray, columns: Sequence[str], rank: bool, left_out: list[str]
+) -> None:
+    """Judge `values[rows]`, and their `rank` if asked. The user has `left_out` some already."""
+    varies, few, counters, split = np.zeros((4, len(columns)), dtype=bool)
+    for place, block in column_blocks(values, rows):
+        size = np.abs(block).max(axis=1, keepdims=True)
+        block = np.ldexp(block, -np.frexp(size)[1])  # Exact, and no sum can then overflow.
+        counts = _counts(block)
+        block.sort()
+        gaps = np.diff(block)
+        distinct = 1 + np.count_nonzero(gaps, axis=1)
+        varies[place] = distinct > 1
+        few[place] = (distinct > 1) & (distinct <= min(FEW_VALUES, len(rows) // 2))
+        counters[place] = counts & (distinct > FEW_VALUES) & (len(rows) >= 20)
+        split[place] = _is_split(block, gaps)
+    if not varies.any():
+        raise NicaError(f"Every column is constant ({listed(columns)}): there is nothing to unmix.")
+    if not varies.all():
+        warn(f"Constant column(s) {named(columns, ~varies)} carry no source.")
+    doubted = [*left_out, *compress(columns, few | counters | split)]
+    remedy = "Leave them out"
+    if len(doubted) <= len(left_out) + _MOST_ADVISED:
+        remedy += f"; on the command line, add {option('exclude', doubted)}"
+    for mask, finding in (
+        (
+            few,
+            f"have at most {FEW_VALUES} distinct values, but the model is for continuous signals",
+        ),
+        (
+            counters,
+            "only rise or only fall, or else start again, like a clock or a count of rows, and are "
+            "being fitted as signals",
+        ),
+        (
+            split,
+            "each have a group of values far beyond the others, as after a fault or a change of "
+            "unit, and that difference will be a source",
+        ),
+    ):
+        if mask.any():
+            warn(f"Column(s) {named(columns, mask)} {finding}. {remedy}")
+    if rank and len(rows) > len(columns):  # With fewer rows any columns are collinear.
+        some = values[thinned(rows, 100_000)]
+        varies = some.max(axis=0) > some.min(axis=0)
+        _check_rank(some[:, varies], list(compress(columns, varies)))
+
+
+def named(columns: Sequence[str], mask: Sequence[bool] | np.ndarray) -> str:
+    """The masked columns, for a message."""
+    return listed(list(compress(columns, mask)))
+
+
+def option(name: str, items: Sequence[str]) -> str:
+    """`--data.NAME a,b`, spelled so that it can be pasted into a shell."""
+    items = list(dict.fromkeys(items))
+    text = json.dumps(items) if any("," in item for item in items) else ",".join(items)
+    plain = not text.startswith("-") or text[1:].replace(".", "", 1).isdigit()
+    return f"--data.{name}{' ' if plain else '='}{shlex.quote(text)}"
+
+
+def _counts(block: np.ndarray) -> np.ndarray:
+    """Mask the rows of `block` that run one way, but for pauses, returns and a little jitter.
+
+    A return jumps over half the range, as a counter that wraps does, or to its first tenth, as the
+    timer of a trial does.
+    """
+    steps = np.diff(block)
+    way = np.where(np.sign(steps).sum(axis=1, keepdims=True) < 0, -1.0, 1.0)
+    steps, block = steps * way, block * way
+    start, span = block.min(axis=1, keepdims=True), np.ptp(block, axis=1, keepdims=True)
+    forward, back = steps > 0, steps < 0
+    returns = back & ((steps < -span / 2) | (block[:, 1:] < start + span / 10))
+    jitter = -(steps * (back & ~returns)).sum(axis=1)
+    steady = jitter <= _MOST_JITTER * (steps * forward).sum(axis=1)
+    return steady & (_STEPS_PER_WRAP * back.sum(axis=1) <= forward.sum(axis=1))
+
+
+def _is_split(ordered: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Mask the sorted rows whose widest gap sets over 1% of the values apart from a majority."""
+    n, each = ordered.shape[1], np.arange(len(ordered))
+    below = gaps.argmax(axis=1) + 1
+    low, high = np.where(2 * below > n, (0 * below, below - 1), (below, 0 * below + n - 1))
+    width = ordered[each, high] - ordered[each, low]
+    many = (np.minimum(below, n - below) > max(n // 100, 2)) & (n >= 20)
+    return many & (width > 0) & (gaps.max(axis=1) > SPLIT * width)
+
+
+def _check_rank(x: np.ndarray, columns: list[str]) -> None:
+    """Name each column that the ones before it determine, by Gram-Schmidt on the correlations."""
+    rounded = lost_to_rounding(x)
+    if len(rounded):
+        warn(
+            "The columns are collinear but for rounding, as after an average reference: the "
+            f"others determine {listed([columns[j] for j in rounded])}. That leaves {len(rounded)} "
+            "source(s) fewer to find."
+        )
+        x, columns = np.delete(x, rounded, axis=1), np.delete(columns, rounded).tolist()
+    z = x / np.abs(x).max(axis=0)
+    z -= z.mean(axis=0)
+    z /= np.linalg.norm(z, axis=0)
+    m, correlation = len(columns), z.T @ z
+    basis = np.zeros((m, m))  # row i: an orthonormal direction, as weights on the columns
+    exact: list[str] = []
+    near: list[str] = []
+    for j in range(m):
+        loadings = basis[:j] @ correlation[j]
+        weights = loadings @ basis[:j]
+        unexplained = 1.0 - loadings @ loadings
+        if unexplained > REDUNDANT:
+            basis[j] = (np.eye(1, m, j)[0] - weights) / math.sqrt(unexplained)
+        if unexplained <= NEARLY_COLLINEAR:
+            involved = np.abs(weights) > 1e-3 * np.abs(weights).max()
+            relation = "duplicates" if involved.sum() == 1 else "is collinear with"
+            findings = near if unexplained > REDUNDANT else exact
+            findings.append(f"{columns[j]!r} {relation} {named(columns, involved)}")
+    for findings, ending in (
+        (exact, f". That leaves {len(exact)} source(s) fewer to find."),
+        (near, ", all but exactly. Leave such a column out, or a source may be rounding error."),
+    ):
+        if findings:
+            more = f"; and {len(findings) - 5} more" if len(findings) > 5 else ""
+            warn(f"Column {'; '.join(findings[:5])}{more}{ending}")
