@@ -21,7 +21,7 @@ from nica_lightning.data.images import read_for_model
 from nica_lightning.data.signals import Channels, holds_signals, is_raw
 from nica_lightning.data.signals.raw import to_raw
 from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError, muted, require, warn
+from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 from nica_lightning.randomness import drawing, seeded
@@ -90,15 +90,12 @@ class Fitted:
         """The data rebuilt from its sources, with those in `drop` held at their training median."""
         rows, dropped = self.read(data), self._indices(drop)
         sources = self.transform(rows).to_numpy(copy=True)
-        if getattr(rows, "unfiltered", None) is None:
-            gaps = np.isnan(sources).any(1)
-            sources[np.ix_(~gaps, dropped)] = self.model.median.cpu().numpy()[dropped]
-            values = self._data_from(sources)
-        else:  # The original, less what the sources miss of its filtered copy.
-            with muted():
-                values = self.without(rows, dropped) - (rows.values - self._data_from(sources))
+        whole = ~np.isnan(sources).any(1)
+        sources[np.ix_(whole, dropped)] = self.model.median.cpu().numpy()[dropped]
+        values = self._data_from(sources)
+        if _recorded(rows) is not rows.values:
+            warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
         if (constant := self._constant()).any():
-            whole = ~np.isnan(values).any(1)
             values[np.ix_(whole, constant)] = _recorded(rows)[np.ix_(whole, constant)]
         return self._framed(values, rows.labels)
 
@@ -208,12 +205,12 @@ class Fitted:
 
     def cleaned(self, rows: Observations, drop: Drop) -> np.ndarray:
         """`clean` for the fitted columns alone."""
-        values = self.without(rows, self._indices(drop))
+        values = self._without(rows, self._indices(drop))
         if (constant := self._constant()).any():
             values[:, constant] = _recorded(rows)[:, constant]
         return values.clip(0, 255) if rows.are_images else values
 
-    def without(self, rows: Observations, dropped: list[int]) -> np.ndarray:
+    def _without(self, rows: Observations, dropped: list[int]) -> np.ndarray:
         """`x − (g(s) − g(s with the dropped sources at their median))`, where `g` is `to_data`.
 
         After a high-pass, a linear model unmixes the original, so that a source's slow part goes

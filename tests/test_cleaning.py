@@ -1,0 +1,246 @@
+"""`clean`, the high-pass, and rows that differ from the fitted ones."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from small_runs import nica
+
+from nica_lightning import NonlinearICA, load
+from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.metrics.mcc import correlations, mcc
+from nica_lightning.runs import references
+
+mne, soundfile = pytest.importorskip("mne"), pytest.importorskip("soundfile")
+from made_eeg import BAD, BLINK_LOADINGS, BLINKS, BRAIN, SCALP, made_eeg  # noqa: E402
+
+QUICK = ["fit", "--config", "table.yaml", "--model.prior", "laplace"]
+QUICK += ["--trainer.enable_progress_bar", "false"]
+RNG = np.random.default_rng(0)
+SOURCES, MIXING = RNG.laplace(size=(2000, 2)), np.array([[3, 1], [1, -1], [2, 0.5], [-1, 1.0]])
+NOISY = SOURCES @ MIXING.T + 0.2 * RNG.normal(size=(2000, 4)) + [10, 20, 30, 40]
+BENT = np.arcsinh(2 * SOURCES @ MIXING[:2].T)
+
+
+def fit(path, run, *more):
+    nica([*QUICK, "--data.path", path, "--run_dir", run, *more])
+    return run
+
+
+@pytest.fixture(scope="module")
+def eeg(tmp_path_factory):
+    """A folder with `in_raw.fif`, whose channels drift, and its `run`."""
+    folder, raw = tmp_path_factory.mktemp("eeg"), made_eeg()
+    raw[:9] = raw.get_data()[:9] + 1e-4 * np.outer(np.arange(9), np.linspace(1, 2, 3000))
+    raw.save(folder / "in_raw.fif", fmt="double", verbose="error")
+    fit(folder / "in_raw.fif", folder / "run", "--data.highpass", 0.3, "--model.max_depth", 0)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def reduced():
+    return NonlinearICA(2, prior="laplace", max_depth=0, random_state=0).fit(NOISY)
+
+
+def read(path):
+    return mne.io.read_raw(path, verbose="error")
+
+
+def test_blinks_go_and_all_else_stays(eeg):
+    clean = ["clean", eeg / "run", eeg / "in_raw.fif", "--output", eeg / "out.fif"]
+    said = nica([*clean, "--drop_like", "veog"])
+    assert re.search(r"Like 'VEOG': dropped s\d \(r = -0\.9\d\)\. The next, s\d", said)
+    before, after = read(eeg / "in_raw.fif"), read(eeg / "out.fif")
+    assert (after.get_data()[9:] == before.get_data()[9:]).all()
+    assert after.annotations == before.annotations and after.info["bads"] == ["T7"]
+    assert after.get_montage() == before.get_montage() and after.first_samp == 250
+    fast = np.delete(np.diff(after.get_data()[:9].T - BRAIN, axis=0), range(1499, 1700), axis=0)
+    blinks = np.outer(np.diff(BLINKS), BLINK_LOADINGS)
+    assert np.linalg.norm(fast) < 0.2 * np.linalg.norm(blinks)
+    nica(clean)
+    assert (read(eeg / "out.fif").get_data() == before.get_data()).all()
+
+
+def test_what_cannot_be_dropped_is_named(eeg, capsys):
+    clean = ["clean", eeg / "run", eeg / "in_raw.fif", "--output", eeg / "other.edf"]
+    nica([*clean, "--drop_like", "T7"])
+    assert "No source follows 'T7'" in capsys.readouterr().err
+    for more, cause in [
+        (["--drop_like", "EOG"], "no channel 'EOG'. It has 'Fp1'"),
+        (["--drop", "s1", "--drop", "s10"], "no source 's10'"),
+        (["--output", eeg / "in_raw.fif"], "would overwrite the input"),
+        (["--output", eeg / "out.mp3"], ".csv"),
+    ]:
+        with pytest.raises(SystemExit):
+            nica([*clean, *more])
+        assert cause in capsys.readouterr().err
+
+
+def test_sources_keep_the_recordings_clock_and_the_report_shows_it(eeg):
+    nica(["transform", eeg / "run", eeg / "in_raw.fif", "--output", eeg / "sources.fif"])
+    raw, table = read(eeg / "sources.fif"), pd.read_csv(eeg / "run/sources.csv", index_col="time")
+    assert raw.annotations == read(eeg / "in_raw.fif").annotations and table.index[-1] == 29.99
+    np.testing.assert_allclose(raw.get_data().T, table, atol=1e-4)
+    page = (eeg / "run/report.html").read_text(encoding="utf-8")
+    assert page.count('class="scalp"') == page.count(">Zoom<") == page.count("dB by Hz") == 9
+    assert ">20 s<" in page and "at 100 Hz" in page and "high-passed at 0.3 Hz" in page
+    assert re.search(r"Largest share in <bdi>Fp[12]</bdi>, <bdi>Fp[12]</bdi>", page)
+    nica(["report", eeg / "run"])
+    assert (eeg / "run/report.html").read_text(encoding="utf-8") == page
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_after_a_highpass_no_offset_changes_the_answer(depth, tmp_path):
+    np.save(tmp_path / "x.npy", BENT + np.linspace(0, 9, 2000)[:, None])
+    options = ["--data.highpass", 0.5, "--data.rate", 100, "--model.max_depth", depth]
+    fitted = load(fit(tmp_path / "x.npy", tmp_path / "run", *options))
+    assert fitted.model.summary()["depth"] == depth
+    assert mcc(fitted.transform(BENT + 500).to_numpy(), SOURCES) > (0.98 if depth else 0.7)
+    offsets = np.array([400, -300])
+    cleaned = fitted.clean(BENT, ["s1"])
+    np.testing.assert_allclose(fitted.clean(BENT + offsets, ["s1"]) - offsets, cleaned, atol=1e-8)
+    assert fitted.transform(cleaned)["s1"].std() < 0.15 * fitted.transform(BENT)["s1"].std()
+    with pytest.warns(NicaWarning, match="rebuilds the high-passed copy"):
+        assert fitted.reconstruct(BENT + offsets).mean().abs().max() < 0.01
+
+
+@pytest.mark.parametrize(
+    "options, cause", [([], "--data.rate"), (["--data.rate", 2], "below half the rate")]
+)
+def test_a_highpass_needs_a_rate_above_twice_its_own(options, cause, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", BENT)
+    with pytest.raises(SystemExit):
+        fit(tmp_path / "x.npy", tmp_path / "run", "--data.highpass", 1, *options)
+    assert cause in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_mixed_sound_becomes_one_wav_of_sources(tmp_path):
+    soundfile.write(tmp_path / "in.wav", SOURCES @ MIXING[:2].T / 40, 8000)
+    run = fit(tmp_path / "in.wav", tmp_path / "run", "--model.max_depth", 0)
+    nica(["transform", run, tmp_path / "in.wav", "--output", tmp_path / "a.wav"])
+    nica(["predict", "--ckpt_path", run, "--output", tmp_path / "b.flac"])
+    for name in ("a.wav", "b.flac"):
+        sources, rate = soundfile.read(tmp_path / name)
+        assert rate == 8000 and mcc(sources, SOURCES) > 0.995
+        np.testing.assert_allclose(np.abs(sources).max(0), 0.9, atol=1e-6)
+
+
+def test_clean_keeps_the_noise_that_reconstruct_loses(reduced):
+    assert (reduced.clean(NOISY) == NOISY).all()
+    assert (reduced.reconstruct(NOISY) - NOISY).std() > 0.1
+    j = int(np.abs(correlations(reduced.transform(NOISY), SOURCES))[0].argmax())
+    removed = NOISY - reduced.clean(NOISY, [j])
+    assert np.linalg.matrix_rank(removed, tol=1e-6) == 1
+    assert (removed - np.outer(SOURCES[:, 0], MIXING[:, 0])).std() < 0.06 * removed.std()
+    assert (reduced.clean(NOISY, f"s{j + 1}") == NOISY - removed).all()
+    for wrong in (2, -1, True, "s0", 0.0):
+        with pytest.raises(NicaError, match="There is no source"):
+            reduced.clean(NOISY, [wrong])
+
+
+def test_a_tables_other_columns_stay_and_can_be_the_reference(tmp_path):
+    days = pd.date_range("2020-01-01", periods=2000, name="day")
+    table = pd.DataFrame(NOISY, days, [*"abcd"]).assign(site="=x", count=7, eye=SOURCES[:, 1])
+    table = table[["count", "a", "site", "b", "c", "eye", "d"]]
+    table.iloc[5, 1] = np.nan
+    table.to_parquet(tmp_path / "in.parquet")
+    options = ["--data.columns", "d,c,b,a", "--model.n_components", 2, "--model.max_depth", 0]
+    run = fit(tmp_path / "in.parquet", tmp_path / "run", *options)
+    output = ["--output", tmp_path / "out.parquet"]
+    nica(["clean", run, tmp_path / "in.parquet", "--drop_like", "eye", *output])
+    cleaned = pd.read_parquet(tmp_path / "out.parquet").set_index("day")
+    assert list(cleaned) == list(table) and cleaned["count"].dtype.kind == "i"
+    assert (cleaned[["count", "site", "eye"]] == table[["count", "site", "eye"]]).all(axis=None)
+    assert cleaned.iloc[5].equals(table.iloc[5])
+    assert abs(cleaned["b"].corr(table["eye"])) < 0.1 < 0.6 < abs(table["b"].corr(table["eye"]))
+    pd.testing.assert_frame_equal(load(run).clean(table), table)
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_a_column_that_was_constant_is_named_and_passed_through(tmp_path):
+    x = pd.DataFrame({"a": BENT[:, 0], "valve": 2.5, "b": BENT[:, 1]})
+    ica = NonlinearICA(prior="laplace", max_depth=1, random_state=0).fit(x)
+    ica.save(tmp_path)
+    later = x.assign(valve=np.arange(2000.0))
+    for model in (ica, load(tmp_path)):
+        for method in (model.reconstruct, model.clean):
+            with pytest.warns(NicaWarning, match="'valve' were constant"):
+                assert (method(later, ["s1"])["valve"] == later["valve"]).all()
+
+
+def test_a_mask_is_a_gap(reduced, tmp_path):
+    coded = NOISY.copy()
+    coded[::7, 2] = -9999
+    masked = np.ma.masked_equal(coded, -9999)
+    with pytest.warns(NicaWarning, match="286 of 2,000 rows have gaps"):
+        ica = NonlinearICA(2, prior="laplace", max_depth=0, random_state=0).fit(masked)
+    ica.save(tmp_path)
+    for sources in (ica.transform(masked), load(tmp_path).transform(masked).to_numpy()):
+        assert np.isnan(sources[::7]).all() and np.isfinite(sources).all(1).sum() == 2000 - 286
+    assert np.isnan(reduced.inverse_transform(np.ma.masked_less([[1.0, -1.0]], 0))).all()
+
+
+@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+def test_rows_far_outside_the_fitted_range_are_named_and_others_are_not(reduced, tmp_path):
+    reduced.save(tmp_path)
+    fresh = np.random.default_rng(1).laplace(size=(50_000, 2)) @ MIXING.T + [10, 20, 30, 40]
+    reduced.transform(fresh)
+    fresh[8, 1] = 1000
+    for use in (reduced.transform, reduced.score_samples, reduced.clean, load(tmp_path).transform):
+        with pytest.warns(NicaWarning, match=r"1 of 50,000 rows lie far.*Row 9 has 1000 in 'x2'"):
+            use(fresh)
+    with pytest.warns(NicaWarning, match="far outside the fitted range, in 'x4'"):
+        reduced.transform(NOISY + np.array([0, 0, 0, 15]))
+
+
+def test_a_run_of_the_first_release_cleans_and_notices_an_offset():
+    fitted = load(Path(__file__).parent / "fixtures/v0_1/finished/flow")
+    rows = fitted.sample(50, seed=0)
+    np.testing.assert_allclose(fitted.clean(rows, "s1"), fitted.reconstruct(rows, "s1"), atol=1e-7)
+    with pytest.warns(NicaWarning, match="50 of 50 rows lie far outside"):
+        fitted.transform(rows + 100)
+
+
+def test_unfiltered_rows_through_a_model_of_filtered_ones(shared, tmp_path, capsys):
+    run = fit(shared / "awkward/filtered.csv", tmp_path / "run", "--model.max_depth", 1)
+    for name, warned in (("filtered", False), ("unfiltered", True)):
+        nica(["transform", run, shared / f"awkward/{name}.csv", "--output", tmp_path / "s.csv"])
+        assert ("2,000 of 2,000 rows lie far outside" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_the_estimator_takes_and_gives_a_raw(tmp_path):
+    raw = made_eeg()
+    before = raw.get_data()
+    ica = NonlinearICA(prior="laplace", max_depth=0, random_state=0).fit(raw)
+    assert list(ica.feature_names_in_) == SCALP
+    sources = np.delete(ica.transform(raw), BAD, axis=0)
+    blink = np.abs(correlations(sources, np.delete(BLINKS, BAD)[:, None]))[0]
+    cleaned = ica.clean(raw.copy().reorder_channels(raw.ch_names[::-1]), [blink.argmax()])
+    left = np.delete(cleaned.get_data(SCALP).T - BRAIN, BAD, axis=0)
+    assert blink.max() > 0.99 and left.std(0).max() < 0.05 * before[0].std()
+    assert cleaned.annotations == raw.annotations and (raw.get_data() == before).all()
+    ica.save(tmp_path, raw)
+    assert (load(tmp_path).clean(raw, [blink.argmax()]).get_data(SCALP) == cleaned.get_data(SCALP)).all()
+    assert json.loads((tmp_path / "summary.json").read_text())["rate"] == 100
+
+
+@given(st.lists(st.floats(-1, 1), min_size=1, max_size=8))
+def test_a_source_is_dropped_only_with_every_stronger_one(values):
+    sizes = np.abs(values)
+    dropped = references.Likeness("EOG", np.array(values)).followers
+    assert all(sizes[j] >= max(np.delete(sizes, dropped), default=0) for j in dropped)
+    assert set(np.flatnonzero(sizes >= 0.4)) <= set(dropped) <= set(np.flatnonzero(sizes >= 0.2))
+
+
+@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+def test_a_dropped_source_that_lives_on_in_another_is_reported():
+    rows = SOURCES @ np.eye(2)
+    references.warn_of_leak(SOURCES, rows, [0])
+    with pytest.warns(NicaWarning, match=r"at 5\d% of their size"):
+        references.warn_of_leak(SOURCES @ [[1, 0.55], [0, 1]], SOURCES @ [[1, 0.55], [0, 1]], [0])
