@@ -16,11 +16,14 @@ from nica_lightning.theory import Theory
 
 
 class Stage(NamedTuple):
-    """A further `model` to fit to the table `rows`, and the call that then takes it into use."""
+    """A further `model` to fit to the table `rows`, and the call that then takes it into use.
+
+    That call may return another stage.
+    """
 
     model: "Model"
     rows: np.ndarray
-    attach: Callable[[], None]
+    attach: Callable[[], "Stage | None"]
     init_from: "Model | None" = None
 
 

@@ -135,12 +135,13 @@ def _conclude(
         with drawing():
             model.restore(recorder.best["structure"], recorder.best["weights"])
     device = trainer.strategy.root_device
-    if stage := model.to(device).eval().second_step(data, earlier):
+    stage = model.to(device).eval().second_step(data, earlier)
+    while stage:
         # On the CPU, since its table is small and the first GPU may not be this run's.
         table = InMemory(Observations(stage.rows))
         fit(stage.model, table, init_from=stage.init_from, accelerator="cpu")
         with drawing():
-            stage.attach()
+            stage = stage.attach()
         model.to(device)
     if earlier is not None:
         model.align(data, earlier.in_chunks(earlier.to_sources, model.probe_rows(data)))
