@@ -275,7 +275,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         fitted = Fitted(self.model_, data, columns, self._profile)
         checkpoint.write(fitted.as_checkpoint(), path / folder.BEST)
         write_loadings(path, self.mixing_, self.components_, columns)
-        folder.write_summary(path, self.summary_)
+        folder.write_summary(path, self.summary_ | ({"rate": fitted.rate} if fitted.rate else {}))
         write_table(self.history_, path / folder.METRICS)
         if sources is not None:
             write_table(rows, path / folder.ROWS)

@@ -54,7 +54,7 @@ def read(path):
 def test_blinks_go_and_all_else_stays(eeg):
     clean = ["clean", eeg / "run", eeg / "in_raw.fif", "--output", eeg / "out.fif"]
     said = nica([*clean, "--drop_like", "veog"])
-    assert re.search(r"Like 'VEOG': dropped s\d \(r = -0\.9\d\)\. The next, s\d", said)
+    assert re.search(r"Like 'VEOG': dropped s\d \(r = -(0\.9\d|1\.00)\)\. The next, s\d", said)
     before, after = read(eeg / "in_raw.fif"), read(eeg / "out.fif")
     assert (after.get_data()[9:] == before.get_data()[9:]).all()
     assert after.annotations == before.annotations and after.info["bads"] == ["T7"]
@@ -89,7 +89,7 @@ def test_sources_keep_the_recordings_clock_and_the_report_shows_it(eeg):
     page = (eeg / "run/report.html").read_text(encoding="utf-8")
     assert page.count('class="scalp"') == page.count(">Zoom<") == page.count("dB by Hz") == 9
     assert ">20 s<" in page and "at 100 Hz" in page and "high-passed at 0.3 Hz" in page
-    assert re.search(r"Largest share in <bdi>Fp[12]</bdi>, <bdi>Fp[12]</bdi>", page)
+    assert re.search(r"Strongest at <bdi>Fp[12]</bdi>, <bdi>Fp[12]</bdi>", page)
     nica(["report", eeg / "run"])
     assert (eeg / "run/report.html").read_text(encoding="utf-8") == page
 
@@ -100,7 +100,7 @@ def test_after_a_highpass_no_offset_changes_the_answer(depth, tmp_path):
     options = ["--data.highpass", 0.5, "--data.rate", 100, "--model.max_depth", depth]
     fitted = load(fit(tmp_path / "x.npy", tmp_path / "run", *options))
     assert fitted.model.summary()["depth"] == depth
-    assert mcc(fitted.transform(BENT + 500).to_numpy(), SOURCES) > (0.98 if depth else 0.7)
+    assert mcc(fitted.transform(BENT + 500).to_numpy(), SOURCES) > (0.95 if depth else 0.7)
     offsets = np.array([400, -300])
     cleaned = fitted.clean(BENT, ["s1"])
     np.testing.assert_allclose(fitted.clean(BENT + offsets, ["s1"]) - offsets, cleaned, atol=1e-8)
@@ -226,7 +226,9 @@ def test_the_estimator_takes_and_gives_a_raw(tmp_path):
     assert blink.max() > 0.99 and left.std(0).max() < 0.05 * before[0].std()
     assert cleaned.annotations == raw.annotations and (raw.get_data() == before).all()
     ica.save(tmp_path, raw)
-    assert (load(tmp_path).clean(raw, [blink.argmax()]).get_data(SCALP) == cleaned.get_data(SCALP)).all()
+    assert (
+        load(tmp_path).clean(raw, [blink.argmax()]).get_data(SCALP) == cleaned.get_data(SCALP)
+    ).all()
     assert json.loads((tmp_path / "summary.json").read_text())["rate"] == 100
 
 

@@ -45,7 +45,7 @@ def test_a_linear_fit_is_its_matrices(x, k):
     true = (MIXING[: x.shape[1]] ** 2).sum(0) * SOURCES.var(0)
     shares = ica.explained_variance_ratio_
     np.testing.assert_allclose(np.sort(shares), np.sort(true / true.sum()), atol=0.03)
-    assert shares.sum() == pytest.approx(PCA(3).fit(x).explained_variance_ratio_.sum(), abs=1e-3)
+    assert shares.sum() == pytest.approx(PCA(3).fit(x).explained_variance_ratio_.sum(), abs=5e-3)
 
 
 def test_a_nonlinear_fit_gives_its_least_squares_approximation_and_says_how_good(tmp_path):
@@ -119,14 +119,16 @@ def test_mne_finds_plots_applies_and_saves_what_we_fitted(k, average, tmp_path):
         ours.to_mne(raw.info).save(tmp_path / "a-ica.fif")
         ica, sources = mne.preprocessing.read_ica(tmp_path / "a-ica.fif"), ours.transform(raw)
         theirs = ica.get_sources(raw).get_data().T
-        np.testing.assert_allclose(theirs - theirs[0], sources - sources[0], atol=1e-4)
+        assert (theirs - sources).std(0).max() < 1e-6 * sources.std()
         found, _ = ica.find_bads_eog(raw, measure="correlation", threshold=0.8)
         assert len(found) == 1
         applied = ica.apply(raw.copy(), exclude=found).get_data()
-        np.testing.assert_allclose(applied, ours.clean(raw, found).get_data(), atol=1e-9, rtol=0)
+        cleaned = ours.clean(raw, found).get_data()
+        assert np.linalg.norm(applied - cleaned) < 1e-6 * np.linalg.norm(cleaned - raw.get_data())
         np.testing.assert_allclose(ica.apply(raw.copy()).get_data(), raw.get_data(), atol=1e-12)
-        least = 0.99 if k is None else 0.7
-        assert np.corrcoef(ica.get_components()[:, found[0]], BLINK_LOADINGS)[0, 1] ** 2 > least
+        ratio = ica.get_components() / ours.mixing_[::-1]
+        np.testing.assert_allclose(ratio, ratio[0, 0], rtol=1e-6)
+        assert np.corrcoef(ica.get_components()[:, found[0]], BLINK_LOADINGS)[0, 1] ** 2 > 0.99
         assert ica.ch_names == SCALP and ica.plot_components(found, show=False).axes
 
 

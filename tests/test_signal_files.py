@@ -51,7 +51,7 @@ def test_a_recording_comes_back_with_its_rate_units_events_and_triggers(suffix, 
 
 @pytest.mark.parametrize("suffix", KINDS)
 def test_triggers_references_and_bad_stretches_stay_out_and_are_named(suffix, tmp_path):
-    data = Table(str(written(tmp_path / f"A{suffix.upper() if suffix != '.vhdr' else suffix}")))
+    data = Table(str(written(tmp_path / ("A.EDF" if suffix == ".edf" else f"a{suffix}"))))
     with pytest.warns(NicaWarning) as caught:
         data.setup()
     said = " ".join(str(each.message) for each in caught)

@@ -54,7 +54,7 @@ class Contents:
         sources: Every row's sources, with NaN in gaps, indexed by the rows' labels.
         histograms: One for each source that is shown.
         loadings: `(shown, m)`: how far a column moves for one standard deviation of a source. It
-            is in the column's own standard deviations, unless there are `portfolios`.
+            is in the column's own standard deviations, unless there are maps or portfolios.
         portfolios: `(shown, m)`: for returns, the weight of each stock in a source.
         scalp_maps: PNG files, one for each source that is shown.
         scores: A table of ready texts, with a row for each method.

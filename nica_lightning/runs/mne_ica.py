@@ -6,11 +6,8 @@ import numpy as np
 
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.signals.channels import extra
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.errors import NicaError, require
 from nica_lightning.runs.loadings import Loadings
-
-_MOST_MISMATCH = 1e-6
-"""Between MNE's sources and ours, as a share of their size. More than rounding is reported."""
 
 
 def as_mne(
@@ -18,9 +15,10 @@ def as_mne(
 ) -> Any:
     """MNE's sources are zero at the row `centre`. `rows` are typical ones, `(n, m)`.
 
-    MNE holds `s = U Pₖ (x / d − mean)` with orthonormal rows in `P`, so with fewer sources than
-    channels it can only project orthogonally, after dividing each channel by `d`. One `d` for each
-    kind of channel keeps scalp maps in the data's units, and is taken if it gives our sources.
+    MNE holds `s = U Pₖ (Z x − mean)` with orthonormal rows in `P`, so with fewer sources than
+    channels it projects orthogonally, and our projection `A W` is oblique. The pre-whitener
+    `Z = A W + I − A A⁺` mends that: it keeps the loadings `A`, and so the scalp maps, and turns all
+    that `W` ignores at right angles to them. Channels are first scaled by kind, as MNE does.
     """
     mne = extra("mne")
     require(isinstance(info, mne.Info), "to_mne needs the recording's Info, such as raw.info.")
@@ -28,41 +26,26 @@ def as_mne(
     order = np.argsort(picks)  # MNE takes a recording's channels in the recording's order.
     info = mne.pick_info(info, picks[order])
     info["bads"] = []
-    mixing, centred = loadings.mixing[order], (rows - centre)[:, order]
-    sources = centred @ loadings.unmixing[:, order].T
-
-    def mismatch(scale: np.ndarray) -> float:
-        theirs = centred / scale @ np.linalg.pinv(mixing / scale[:, None]).T
-        return float(np.linalg.norm(theirs - sources) / np.linalg.norm(sources))
-
-    kinds, deviation = np.array(info.get_channel_types()), centred.std(0)
+    kinds, centred = np.array(info.get_channel_types()), (rows - centre)[:, order]
+    deviation = centred.std(0)
     scale = np.array([deviation[kinds == kind].mean() or 1.0 for kind in kinds])
-    if mismatch(scale) > _MOST_MISMATCH:
-        scale = _orthogonal_scale(mixing, loadings.unmixing[:, order], scale)
-    if (left := mismatch(scale)) > _MOST_MISMATCH:
-        warn(f"MNE cannot hold this fit exactly: its sources differ from ours by {left:.1%}.")
+    mixing, unmixing = loadings.mixing[order] / scale[:, None], loadings.unmixing[:, order] * scale
+    m, k = mixing.shape
+    axes, sizes, turn = np.linalg.svd(mixing)
+    whitener = (mixing @ unmixing + axes[:, k:] @ axes[:, k:].T) / scale
 
-    k = mixing.shape[1]
-    axes, sizes, turn = np.linalg.svd(mixing / scale[:, None])
     ica = mne.preprocessing.ICA(k, method="infomax")
     ica.method, ica.current_fit, ica.fit_params = "nica-lightning", "raw", {}
     ica.info, ica.ch_names, ica.n_components_, ica.reject_ = info, list(info.ch_names), k, None
-    ica.pre_whitener_, ica.pca_mean_ = scale[:, None], centre[order] / scale
-    ica.pca_components_, ica.pca_explained_variance_ = axes.T, (centred / scale @ axes).var(0)
+    ica.pre_whitener_, ica.pca_mean_ = scale[:, None], whitener @ centre[order]
+    if k < m:  # MNE takes a whole matrix for a pre-whitener only if it has that of a covariance.
+        colouring = np.linalg.inv(whitener)
+        ica.noise_cov = mne.Covariance(colouring @ colouring.T, ica.ch_names, [], [], len(rows))
+        ica.pre_whitener_ = whitener
+    ica.pca_components_, ica.pca_explained_variance_ = axes.T, (centred @ whitener.T @ axes).var(0)
     ica.mixing_matrix_, ica.unmixing_matrix_ = sizes[:, None] * turn, turn.T / sizes
     ica._update_ica_names()  # MNE has no public way to build an ICA from matrices.
     return ica
-
-
-def _orthogonal_scale(mixing: np.ndarray, unmixing: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """The `d` under which `Q = A W` is an orthogonal projection, if there is one.
-
-    Then `Qᵢⱼ / dᵢ² = Qⱼᵢ / dⱼ²`, so `Σⱼ Qⱼᵢ² vⱼ = Qᵢᵢ vᵢ` for `v = 1 / d²`: a null vector. A
-    channel that the sources do not read, as it repeats others, gets next to no weight.
-    """
-    q = (mixing / start[:, None]) @ (unmixing * start)
-    weights = np.abs(np.linalg.svd(q.T**2 - np.diag(q.diagonal()))[2][-1])
-    return start / np.sqrt((weights / weights.max()).clip(1e-14))
 
 
 def _picks(mne: Any, info: Any, columns: list[str]) -> np.ndarray:

@@ -102,15 +102,17 @@ def _add_loadings(contents: Contents, path: Path, fitted: Fitted, sources: np.nd
         mixing, unmixing = loadings.mixing.T, loadings.unmixing
         contents.summary = loadings.figures() | contents.summary
     moves = (mixing * without_far(sources).std(0)[:, None])[:MOST_SOURCES]
-    if fitted.data and fitted.data["class_path"] == "stocks":
+    pictures = [_read(path / SCALP_MAP.format(j + 1), Path.read_bytes) for j in range(len(moves))]
+    contents.scalp_maps = pictures if all(pictures) else []
+    if contents.scalp_maps:
+        contents.loadings = moves
+    elif fitted.data and fitted.data["class_path"] == "stocks":
         contents.loadings = moves
         contents.portfolios = unmixing / np.abs(unmixing).sum(1, keepdims=True)
     elif fitted.profile is not None:
         contents.loadings = moves / np.where(
             fitted.profile.constant, np.inf, fitted.profile.deviation
         )
-    pictures = [_read(path / SCALP_MAP.format(j + 1), Path.read_bytes) for j in range(len(moves))]
-    contents.scalp_maps = pictures if all(pictures) else []
 
 
 def _typical(sources: np.ndarray) -> np.ndarray:

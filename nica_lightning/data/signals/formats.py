@@ -28,12 +28,12 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    ".edf": Format("EDF", raw.read_edf, raw.export),
-    ".bdf": Format("BDF", raw.read_edf, raw.export),
+    ".edf": Format("EDF", raw.read_edf, raw.write_edf),
+    ".bdf": Format("BDF", raw.read_edf, raw.write_edf),
     ".fif": Format("FIF", raw.read_fif, raw.write_fif),
     ".fif.gz": Format("FIF", raw.read_fif, raw.write_fif),
-    ".set": Format("EEGLAB", raw.read_eeglab, raw.export),
-    ".vhdr": Format("BrainVision", raw.read_brainvision, raw.export),
+    ".set": Format("EEGLAB", raw.read_eeglab, raw.write_eeglab),
+    ".vhdr": Format("BrainVision", raw.read_brainvision, raw.write_brainvision),
     ".wav": Format("WAV", sound.read_sound, sound.write_sound),
     ".flac": Format("FLAC", sound.read_sound, sound.write_sound),
     ".mat": Format("MATLAB", matlab.read_matlab, matlab.write_matlab),
@@ -48,7 +48,8 @@ _CUT_OFF = "Invalid tag with only"
 
 def is_raw(source: Any) -> bool:
     """Whether `source` is an MNE `Raw`. If MNE was never imported, it cannot be."""
-    return "mne" in sys.modules and isinstance(source, sys.modules["mne"].io.BaseRaw)
+    mne = sys.modules.get("mne")
+    return mne is not None and isinstance(source, mne.io.BaseRaw)
 
 
 def holds_signals(source: Any) -> bool:

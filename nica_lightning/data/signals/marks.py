@@ -14,8 +14,8 @@ _BRAIN = re.compile(r"eeg|mag|grad|seeg|ecog|dbs|csd|hb[or]|fnirs_.*")
 # Most formats give every channel the kind `eeg`, and leave its role to its name.
 _TRIGGER = re.compile(r"(status|trig(ger)?|markers?|events?|stim?)[ _-]?\d*", re.IGNORECASE)
 _REFERENCE = re.compile(r"(.*[^a-z])?[hvlr]?(eog|ecg|ekg|emg).*|ref", re.IGNORECASE)
-_JOINS = ("edge", "boundary")
-"""How MNE and EEGLAB mark the place where two pieces of a recording were joined."""
+_JOINS = ("edge", "boundary", "new segment")
+"""How MNE, EEGLAB and BrainVision mark the place where two pieces of a recording were joined."""
 
 
 def channels_to_skip(channels: Channels, among: list[str]) -> list[str]:
@@ -55,9 +55,10 @@ def marked_bad(raw: Any) -> tuple[np.ndarray, list[str]]:
     for onset, duration, name in zip(
         events.onset, events.duration, events.description, strict=True
     ):
-        if name.lower().startswith(("bad", *_JOINS)):
+        text = name.lower().removeprefix("comment/")  # As MNE exports it to BrainVision.
+        if text.startswith(("bad", *_JOINS)):
             # The duration of a join is that of the piece that was cut out.
-            length = 0 if name.lower().startswith(_JOINS) else np.nan_to_num(duration)
+            length = 0 if text.startswith(_JOINS) else np.nan_to_num(duration)
             start = max(round((onset - raw.first_time) * rate), 0)
             bad[start : start + max(round(length * rate), 1)] = True
             names.append(str(name))

@@ -45,7 +45,11 @@ def read_eeglab(path: Path) -> Channels:
 
 
 def read_brainvision(path: Path) -> Channels:
-    return from_raw(extra("mne").io.read_raw_brainvision(path, verbose="warning"), path.name)
+    raw = extra("mne").io.read_raw_brainvision(path, verbose="warning")
+    samples = Path(raw.filenames[0])
+    if b"DataFormat=BINARY" in path.read_bytes() and samples.stat().st_size % max(raw.n_times, 1):
+        raise EOFError(f"{samples.name} ends in the middle of a sample")
+    return from_raw(raw, path.name)
 
 
 def read_edf(path: Path) -> Channels:
@@ -68,7 +72,35 @@ def write_fif(channels: Channels, path: Path) -> None:
     raw.save(path, fmt=precision, verbose="warning")
 
 
-def export(channels: Channels, path: Path) -> None:
-    for module in {".set": ["eeglabio"], ".vhdr": ["pybv"]}.get(path.suffix, ["edfio"]):
-        extra(module)
-    to_raw(channels).export(path, physical_range="channelwise", verbose="warning")
+def write_eeglab(channels: Channels, path: Path) -> None:
+    extra("eeglabio")
+    to_raw(channels).export(path, verbose="warning")
+
+
+def write_brainvision(channels: Channels, path: Path) -> None:
+    extra("pybv")
+    raw = to_raw(channels)
+    # MNE rounds a marker's time down, which would move one at 2.999… samples to sample 2.
+    raw.annotations.onset += 1e-3 / raw.info["sfreq"]
+    raw.export(path, verbose="warning")
+
+
+def write_edf(channels: Channels, path: Path) -> None:
+    """EDF or BDF, with all of a channel's steps spread over its own range."""
+    edfio, raw = extra("edfio"), to_raw(channels)
+    raw.export(path, physical_range="channelwise", verbose="warning")
+    triggers = [j for j, kind in enumerate(raw.get_channel_types()) if kind == "stim"]
+    if not triggers:
+        return
+    # Scaled like that, a trigger's 5 would be read as 4.9999, and cut to 4. It gets steps of 1.
+    bdf = path.suffix == ".bdf"
+    file = (edfio.read_bdf if bdf else edfio.read_edf)(path.read_bytes())
+    signals, half = list(file.signals), 2 ** (23 if bdf else 15)
+    for j in triggers:
+        old, codes = signals[j], signals[j].data.copy()
+        codes[: raw.n_times] = raw.get_data([j])[0]
+        low = -half if codes.max() < half else 0
+        ranges = {"physical_range": (low, low + 2 * half - 1), "digital_range": (-half, half - 1)}
+        signals[j] = type(old)(codes, old.sampling_frequency, label=old.label, **ranges)
+    kept = ("patient", "recording", "starttime", "data_record_duration", "annotations")
+    type(file)(signals, **{name: getattr(file, name) for name in kept}).write(path)
