@@ -209,5 +209,6 @@ def _warn_of_unused_settings(model: Model) -> None:
     for name, key in (("prior", "prior"), ("depth", "depth"), ("n_components", "sources")):
         if key in kept and asked.get(name) not in (None, "auto", kept[key]):
             warn(f"A continued model keeps its {name}, {kept[key]}, so {asked[name]} is not used.")
-    if (depth := model.summary().get("depth", 0)) > asked.get("max_depth", depth):
+    depth, most = model.summary().get("depth", 0), asked.get("max_depth")
+    if most is not None and depth > most:
         warn(f"A continued model keeps its depth, {depth}, whatever max_depth is.")
