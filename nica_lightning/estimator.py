@@ -32,9 +32,11 @@ from nica_lightning.observations import Observations
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.registry import Spec
 from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Drop, Fitted, source_names, unmasked
+from nica_lightning.runs.fitted import Fitted
 from nica_lightning.runs.loadings import Loadings, loadings_of
 from nica_lightning.runs.profile import Profile, drawn_rows
+from nica_lightning.runs.reading import unmasked
+from nica_lightning.runs.sources import Drop, source_names
 from nica_lightning.training.fit import fit
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.outputs import write_loadings

@@ -20,15 +20,15 @@ _LOUDEST = 0.9
 
 def transform(run: str, source: str, output: str) -> None:
     fitted = _open(run, output, source)
-    channels = fitted.read_signals(source)
-    sources = fitted.transform(source if channels is None else channels)
+    channels = fitted.reader.recording(source)
+    sources = fitted.transform(channels or source)
     write_sources(replace(channels, table=sources) if channels else _table(sources, fitted), output)
 
 
 def reconstruct(run: str, source: str, output: str, drop: list[str]) -> None:
     fitted = _open(run, output, source)
-    channels = fitted.read_signals(source)
-    rows = fitted.read(source if channels is None else channels)
+    channels = fitted.reader.recording(source)
+    rows = fitted.read(channels or source)
     rebuilt = fitted.reconstruct(rows, [name.lower() for name in _listed(drop)])
     if not isinstance(rebuilt, pd.DataFrame):
         _write_images(rebuilt, output, rows.labels)
@@ -87,7 +87,7 @@ def _followers(
         require(
             bool(name), f"The input has no channel {given!r}. It has {listed(list(numeric), 40)}."
         )
-        reference = fitted.like_fitted(channels.table[numeric[name]].to_numpy(float), rows)
+        reference = fitted.reader.filtered(channels.table[numeric[name]].to_numpy(float), rows)
         found = references.likeness(sources, reference, name, channels.rate, good)
         if found.followers:
             print(found)

@@ -1,26 +1,19 @@
 """A fitted model, together with the way its data is read."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from nica_lightning import registry
-from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import read_matching
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.images import read_for_model
-from nica_lightning.data.signals import Channels, holds_signals, is_raw
+from nica_lightning.data.signals import Channels, is_raw
 from nica_lightning.data.signals.raw import to_raw
-from nica_lightning.data.table import Table
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
@@ -29,12 +22,20 @@ from nica_lightning.runs import checkpoint
 from nica_lightning.runs.loadings import loadings_of
 from nica_lightning.runs.mne_ica import as_mne
 from nica_lightning.runs.profile import Profile, drawn_rows
+from nica_lightning.runs.reading import Reader, with_index
+from nica_lightning.runs.sources import (
+    Drop,
+    indices,
+    is_linear,
+    mixed,
+    recorded,
+    source_names,
+    unmixed,
+    without,
+)
 
 _MOST_SAMPLED_VALUES = 500_000_000
 _PROFILE = "fitted_to"
-
-Drop = Sequence[str | int] | str | int
-"""Sources by name, as `s1`, or by their column in what `transform` gives, from 0."""
 
 
 def load(run: str | Path) -> "Fitted":
@@ -77,26 +78,26 @@ class Fitted:
     def transform(self, data: Any) -> pd.DataFrame:
         """The sources `s1` … `sk` of each row."""
         rows = self.read(data)
-        sources = self._apply(self.model.to_sources, rows.values, rows.columns)
+        sources = unmixed(self.model, rows.values, rows.columns)
         return pd.DataFrame(sources, rows.labels, source_names(sources.shape[1]), copy=False)
 
     def inverse_transform(self, sources: Any) -> pd.DataFrame | np.ndarray:
         """The rows, in the data's own columns and units, that have these sources."""
         if not isinstance(sources, Observations):
-            sources = _with_index(read_matching(sources, self._names()), sources)
-        return self._framed(self._data_from(sources.values), sources.labels)
+            sources = with_index(read_matching(sources, self._names()), sources)
+        return self._framed(mixed(self.model, sources.values), sources.labels)
 
     def reconstruct(self, data: Any, drop: Drop = ()) -> pd.DataFrame | np.ndarray:
         """The data rebuilt from its sources, with those in `drop` held at their training median."""
-        rows, dropped = self.read(data), self._indices(drop)
+        rows, dropped = self.read(data), indices(self.model, drop)
         sources = self.transform(rows).to_numpy(copy=True)
         whole = ~np.isnan(sources).any(1)
         sources[np.ix_(whole, dropped)] = self.model.median.cpu().numpy()[dropped]
-        values = self._data_from(sources)
-        if _recorded(rows) is not rows.values:
+        values = mixed(self.model, sources)
+        if recorded(rows) is not rows.values:
             warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
         if (constant := self._constant()).any():
-            values[np.ix_(whole, constant)] = _recorded(rows)[np.ix_(whole, constant)]
+            values[np.ix_(whole, constant)] = recorded(rows)[np.ix_(whole, constant)]
         return self._framed(values, rows.labels)
 
     def clean(self, data: Any, drop: Drop = ()) -> Any:
@@ -114,7 +115,7 @@ class Fitted:
 
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
-        rows = drawn_rows(self.model) if self.linear and len(self.model.order) else None
+        rows = drawn_rows(self.model) if is_linear(self.model) and len(self.model.order) else None
         if rows is None or not (loadings := loadings_of(self.model, rows)).exact:
             raise NicaError(
                 "MNE's ICA is linear, and this is no finished linear fit. Fit with max_depth=0 and "
@@ -137,19 +138,14 @@ class Fitted:
         """`data` as the model takes it: the fitted columns, in their order."""
         if isinstance(data, Observations):
             return data
-        shape, given = self.model.structure()["shape"], unmasked(data)
-        if len(shape) == 3 and type(self._reader).read_input in (
-            DataModule.read_input,
-            Table.read_input,
-        ):
-            return read_for_model(data, shape)
-        return self.checked(_with_index(self._reader.read_input(given, self.columns), data))
+        return self.checked(self.reader.rows(data))
 
     # For the command line and the estimator
 
-    @property
-    def linear(self) -> bool:
-        return self.model.summary().get("depth") == 0
+    @cached_property
+    def reader(self) -> Reader:
+        shape = self.model.structure()["shape"]
+        return Reader(self.data, self.columns, shape, self._stored_profile)
 
     @property
     def rate(self) -> float | None:
@@ -174,76 +170,21 @@ class Fitted:
     def checked(self, rows: Observations) -> Observations:
         """`rows`, after a warning of any that lie far outside the fitted ones."""
         if not rows.are_images and self.profile and not np.isinf(rows.values).any():
-            self.profile.warn_if_far(rows.values, self.columns, self.linear)
+            self.profile.warn_if_far(rows.values, self.columns, is_linear(self.model))
         return rows
-
-    def read_signals(self, data: Any) -> Channels | None:
-        """Every channel of `data`, if it is a recording for a run on tables."""
-        reader = self._reader if self.columns else None
-        return (
-            reader.read_signals(data) if isinstance(reader, Table) and holds_signals(data) else None
-        )
 
     def read_whole(self, data: Any) -> tuple[Channels | None, Observations]:
         """All that `data` holds, unless it is images, and the part of it that the model takes."""
-        if (channels := self.read_signals(data)) is not None:
-            return channels, self.read(channels)
-        rows = self.read(data)
-        if rows.are_images:
-            return None, rows
-        if isinstance(self._reader, Table) and not isinstance(data, Observations):
-            table = self._reader.read_whole(unmasked(data), rows)
-        else:
-            table = pd.DataFrame(rows.values, rows.labels, self.columns)
-        return Channels("The table", table, getattr(rows, "rate", None)), rows
-
-    def like_fitted(self, channel: np.ndarray, rows: Observations) -> np.ndarray:
-        """One more `(n,)` channel of `rows`, filtered as they were."""
-        if not isinstance(self._reader, Table):
-            return channel
-        return self._reader.filtered(replace(rows, values=channel[:, None])).values[:, 0]
+        channels = self.reader.recording(data)
+        rows = self.read(channels or data)
+        return channels or (None if rows.are_images else self.reader.table(data, rows)), rows
 
     def cleaned(self, rows: Observations, drop: Drop) -> np.ndarray:
         """`clean` for the fitted columns alone."""
-        values = self._without(rows, self._indices(drop))
+        values = without(self.model, rows, indices(self.model, drop))
         if (constant := self._constant()).any():
-            values[:, constant] = _recorded(rows)[:, constant]
+            values[:, constant] = recorded(rows)[:, constant]
         return values.clip(0, 255) if rows.are_images else values
-
-    def _without(self, rows: Observations, dropped: list[int]) -> np.ndarray:
-        """`x − (g(s) − g(s with the dropped sources at their median))`, where `g` is `to_data`.
-
-        After a high-pass, a linear model unmixes the original, so that a source's slow part goes
-        too; the median is then this recording's own, so that no offset changes the result. A
-        nonlinear model holds only for the filtered copy, and what it finds there is subtracted.
-        """
-        recorded = _recorded(rows)
-        if not dropped:
-            return recorded.astype(np.float64)
-        seen = recorded if self.linear else rows.values
-        sources = self._apply(self.model.to_sources, seen, rows.columns)
-        level = self.model.median[dropped]
-        if seen is not rows.values:
-            level = torch.tensor(np.nanmedian(sources[:, dropped], axis=0)).to(level)
-
-        def contribution(s: Tensor) -> Tensor:
-            held = s.clone()
-            held[:, dropped] = level.to(s)
-            return self.model.to_data(s) - self.model.to_data(held)
-
-        change = self._apply(contribution, sources, source_names(sources.shape[1]))
-        lost = ~np.isfinite(change.reshape(len(change), -1)).all(1)
-        if lost.any():
-            warn(f"{lost.sum():,} rows have a gap or no preimage, and are left as they were.")
-            change[lost] = 0
-        return np.subtract(recorded, change, out=change)
-
-    @cached_property
-    def _reader(self) -> DataModule:
-        reader: DataModule = registry.build("datamodules", self.data) if self.data else Table()
-        if isinstance(reader, Table):
-            reader.rate = reader.rate or self.rate  # For new rows that do not give theirs.
-        return reader
 
     def _constant(self) -> np.ndarray:
         """Which columns the model knows nothing of. They are named."""
@@ -255,68 +196,9 @@ class Fitted:
             )
         return constant
 
-    def _indices(self, drop: Drop) -> list[int]:
-        given: list[Any] = [drop] if isinstance(drop, str | int | np.integer) else list(drop)
-        require(not given or len(self.model.median) > 0, "Dropping a source needs a finished run.")
-        k = len(self.model.median)
-        known: dict[Any, int] = {
-            key: j for j, name in enumerate(source_names(k)) for key in (name, j)
-        }
-        for name in given:
-            numbered = isinstance(name, Integral) and not isinstance(name, bool)
-            choice = f"Numbers run from 0 to {k - 1}" if numbered else f"Choose from s1 to s{k}"
-            valid = (numbered or isinstance(name, str)) and name in known
-            require(valid, f"There is no source '{name}'. {choice}.")
-        return sorted({known[name] for name in given})
-
     def _names(self) -> list[str]:
         with seeded(0), drawing():
             return source_names(len(self.model.order) or self.model.sample_latents(1).shape[1])
 
-    def _data_from(self, sources: np.ndarray) -> np.ndarray:
-        values = self._apply(self.model.to_data, sources, source_names(sources.shape[1]))
-        lost = np.isnan(values.reshape(len(values), -1)).any(1) & ~np.isnan(sources).any(1)
-        if lost.any():
-            warn(f"{lost.sum():,} rows have no preimage under this model, and are left empty.")
-        return values
-
-    def _apply(
-        self, function: Callable[[Tensor], Tensor], values: np.ndarray, names: list[str]
-    ) -> np.ndarray:
-        if values.ndim > 2:
-            return self.model.in_chunks(function, values)
-        for name in np.array(names)[np.isinf(values).any(0)]:
-            raise NicaError(f"Column '{name}' has an infinite value. Mend it or leave it empty.")
-
-        def on_whole_rows(rows: Tensor) -> Tensor:
-            result = function(rows.nan_to_num())
-            result[rows.isnan().any(1)] = torch.nan
-            return result
-
-        return self.model.in_chunks(on_whole_rows, values)
-
     def _framed(self, values: np.ndarray, labels: pd.Index | None) -> pd.DataFrame | np.ndarray:
         return values if values.ndim > 2 else pd.DataFrame(values, labels, self.columns, copy=False)
-
-
-def unmasked(data: Any) -> Any:
-    """A masked array with gaps in the place of its masked values; anything else as it is."""
-    masked = isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data) and data.ndim == 2
-    return data.astype(np.float64).filled(np.nan) if masked else data
-
-
-def _recorded(rows: Observations) -> np.ndarray:
-    unfiltered = getattr(rows, "unfiltered", None)
-    return rows.values if unfiltered is None else unfiltered
-
-
-def _with_index(rows: Observations, given: Any) -> Observations:
-    """Results line up with a caller's DataFrame, unless one of its columns labels the rows."""
-    same_rows = isinstance(given, pd.DataFrame) and len(given) == len(rows.values)
-    if same_rows and (rows.labels is None or given.index.nlevels > 1):
-        rows.labels = given.index
-    return rows
-
-
-def source_names(k: int) -> list[str]:
-    return [f"s{i + 1}" for i in range(k)]

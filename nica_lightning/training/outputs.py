@@ -19,10 +19,11 @@ from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
 from nica_lightning.observations import thinned
 from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.runs.fitted import Fitted
 from nica_lightning.runs.inspection import prior_density
 from nica_lightning.runs.loadings import loadings_of
 from nica_lightning.runs.profile import Profile
+from nica_lightning.runs.sources import source_names
 from nica_lightning.training.report import SCALP_MAP, STABILITY, TRUST, describe, write_report
 
 RECOVERY = "figures/recovery.png"

@@ -19,8 +19,9 @@ from nica_lightning.figures.sources import histograms
 from nica_lightning.models.base import Model
 from nica_lightning.observations import thinned
 from nica_lightning.runs import folder, inspection
-from nica_lightning.runs.fitted import Fitted, source_names
+from nica_lightning.runs.fitted import Fitted
 from nica_lightning.runs.loadings import loadings_of
+from nica_lightning.runs.sources import source_names
 
 REPORT, STABILITY, TRUST = "report.html", "stability.csv", "stability.json"
 SCALP_MAP = "figures/scalp_s{}.png"
