@@ -6,24 +6,35 @@ from typing import Any
 from nica_lightning.errors import require
 from nica_lightning.runs import checkpoint, folder
 
-_OWN = (folder.SOURCES, folder.METRICS, "stability.csv", "attributes.csv", "figures")
+_OWN = (
+    *(folder.ROWS, folder.SOURCES, folder.METRICS, folder.LOADINGS, folder.UNMIXING),
+    *("stability.csv", "attributes.csv", "figures", "checkpoints"),
+)
 
 
 def require_safe(output: str, run: str, data: dict[str, Any] | None, source: str = "") -> None:
     """`data` is the spec of the run's datamodule, and `source` the command's input."""
     target, home = Path(output).expanduser().resolve(), folder.folder_of(checkpoint.locate(run))
+    if not target.exists():
+        return
     settings = data["init_args"] if data else {}
+    own_data = [Path(path) for key in ("path", "root") if (path := settings.get(key))]
     guarded = [
-        ("the input", source),
-        *(("the run's data", settings.get(key)) for key in ("path", "root")),
+        *([("the input", Path(source))] if source else []),
+        # Data that lay in the run folder, or beside it, may have moved with it.
+        *(
+            ("the run's data", place / path.name)
+            for path in own_data
+            if path.suffix
+            for place in (home, home.parent)
+        ),
+        *(("the run's data", path) for path in own_data),
         *(("a file of the run", home / name) for name in _OWN),
     ]
     for what, path in guarded:
+        # Not by name: a disk may ignore letter case.
+        path = path.expanduser()
         require(
-            not (
-                path
-                and target.exists()
-                and target.is_relative_to(Path(path).expanduser().resolve())
-            ),
+            not (path.exists() and any(map(path.samefile, [target, *target.parents]))),
             f"--output {output} would overwrite {what}. Choose another name.",
         )
