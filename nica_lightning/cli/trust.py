@@ -15,7 +15,7 @@ from nica_lightning.data.files import write_table
 from nica_lightning.errors import require, warn
 from nica_lightning.figures.verdict import agreement, independence, nonlinearity, reliability
 from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted
+from nica_lightning.runs.fitted import Fitted, from_checkpoint
 from nica_lightning.training.report import STABILITY, TRUST, read_summary, write_report
 
 # What a refit takes from its run's Trainer: the effort, but not the loggers or callbacks.
@@ -74,13 +74,11 @@ def report(run: str) -> None:
 
 
 def _open(run: str) -> tuple[Path, Fitted]:
-    contents = checkpoint.read(run)
-    model = checkpoint.load_model(contents)
+    fitted = from_checkpoint(checkpoint.read(run))
     require(
-        len(model.order) > 0,
+        len(fitted.model.order) > 0,
         f"{run} was saved during training. Give a finished run's folder, or resume this one.",
     )
-    fitted = Fitted(model, contents["nica"]["data"], contents["nica"]["columns"])
     return folder.folder_of(checkpoint.locate(run)), fitted
 
 
@@ -99,7 +97,7 @@ def _data(path: Path, fitted: Fitted) -> DataModule:
     data.prepare_data()
     data.setup()
     then = read_summary(path).get("data_fingerprint")
-    if then and (difference := data.observations.difference(then)):
+    if then and (difference := data.difference(then)):
         warn(
             f"The data has changed since it was fitted: {difference}. The model is judged on it "
             "as it is now."

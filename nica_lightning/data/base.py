@@ -8,11 +8,11 @@ from lightning import LightningDataModule
 
 from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import Checks, require_few_columns
-from nica_lightning.data.codes import Codes
+from nica_lightning.data.codes import Codes, as_gaps
 from nica_lightning.data.conditions import by_label, coded
 from nica_lightning.data.files import match_columns, read_matching
 from nica_lightning.errors import require
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Fingerprint, Observations
 from nica_lightning.randomness import generator
 from nica_lightning.registry import Part
 
@@ -32,8 +32,10 @@ class DataModule(Part, LightningDataModule):
 
     observations: Observations
     rows: dict[str, np.ndarray]
-    codes: Codes
-    """The missing-value codes that `setup` found. `observations` still holds them."""
+    codes: Codes = {}  # noqa: RUF012 (It is replaced, and never changed.)
+    """The missing-value codes that `setup` has found, which are gaps in `observations`."""
+    with_codes: Observations | None = None
+    """`observations` with its codes, if it had any, as formats 1 and 2 fingerprinted it."""
     fitted_columns: list[str] | None = None
     """Set before `setup` when a fitted model is to read this data, whose columns must match."""
     purpose = "fit"
@@ -68,7 +70,7 @@ class DataModule(Part, LightningDataModule):
         if self.fitted_columns and not data.are_images:
             data = match_columns(data, self.fitted_columns)
         if data.are_images:
-            usable, self.codes = np.arange(len(data.values)), {}
+            usable = np.arange(len(data.values))
         else:
             if self.purpose == "fit" and not self.reduced:
                 require_few_columns(data.values.shape[1])
@@ -79,11 +81,23 @@ class DataModule(Part, LightningDataModule):
         if data.condition is not None and self.purpose != "predict":
             condition, usable = coded(data.condition, usable, len(data.values))
         self.observations = data if data.condition is None else replace(data, condition=condition)
+        if self.codes:
+            self.with_codes = self.observations
+            self.observations = self.without_codes(self.observations)
         if data.split is None:
             self.rows = contiguous_split(usable, self.holdout, condition)
         else:
             parts = {"val": usable[:0], "test": usable[:0], **data.split}
             self.rows = {part: rows[np.isin(rows, usable)] for part, rows in parts.items()}
+
+    def without_codes(self, rows: Observations) -> Observations:
+        """`rows` with gaps in the place of `codes`."""
+        return replace(rows, values=as_gaps(rows.values, self.codes)) if self.codes else rows
+
+    def difference(self, then: Fingerprint) -> str | None:
+        """How the data differs from that with the fingerprint `then`; None if it does not."""
+        older = self.with_codes if isinstance(then, list) else None
+        return (older or self.observations).difference(then)
 
     def train_dataloader(self) -> Batches:
         trainer = self.trainer

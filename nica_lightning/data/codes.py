@@ -59,6 +59,15 @@ def coded_rows(values: np.ndarray, codes: Codes) -> np.ndarray:
     return mask
 
 
+def as_gaps(values: np.ndarray, codes: Codes) -> np.ndarray:
+    """`(n, m)` values with NaN for the codes, which match at float32's precision too."""
+    values = values.astype(np.float64) if codes else values
+    for column, found in codes.items():
+        hits = np.isclose(values[:, column, None], found, rtol=1e-7, atol=0)
+        values[hits.any(axis=1), column] = np.nan
+    return values
+
+
 def _at_the_ends(runs: _Runs) -> tuple[np.ndarray, np.ndarray]:
     """Mask the runs that are codes, and those that may be, by the gap that sets them apart.
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 from collections.abc import Sequence
 from itertools import compress
@@ -81,7 +82,11 @@ def named(columns: Sequence[str], mask: Sequence[bool] | np.ndarray) -> str:
 def option(name: str, items: Sequence[str]) -> str:
     """`--data.NAME a,b`, spelled so that it can be pasted into a shell."""
     items = list(dict.fromkeys(items))
-    text = json.dumps(items) if any("," in item for item in items) else ",".join(items)
+    text = (
+        json.dumps(items)
+        if any(re.search(r"[,\[{:#]", item) for item in items)
+        else ",".join(items)
+    )
     plain = not text.startswith("-") or text[1:].replace(".", "", 1).isdigit()
     return f"--data.{name}{' ' if plain else '='}{shlex.quote(text)}"
 

@@ -6,8 +6,10 @@ from typing import Any
 import pandas as pd
 
 from nica_lightning.data.base import DataModule
-from nica_lightning.data.files import log_returns, match_columns, read_prices
-from nica_lightning.data.files.sheet import listed
+from nica_lightning.data.files import match_columns, read_prices
+from nica_lightning.data.files.sheet import as_list, listed
+from nica_lightning.data.markets import advise_on_listings, comparable_returns
+from nica_lightning.data.new_input import options_for
 from nica_lightning.data.yahoo import download
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
@@ -29,6 +31,11 @@ class Stocks(DataModule):
         dayfirst: Whether 01/02/2024 is in February, for a file whose dates do not show it.
         batch_size: Rows per optimiser step over all devices together.
         holdout: Keep 15% of the rows for validation and 10% for testing.
+        exclude: Tickers to leave out.
+        na_values: Values that stand for a missing price, such as 9999.
+        encoding: A text file's encoding, such as cp1252 or utf-16; by default UTF-8.
+        skip_rows: How many lines at the top of each file to skip.
+        max_rows: The most rows to read of each file.
     """
 
     def __init__(
@@ -41,48 +48,63 @@ class Stocks(DataModule):
         dayfirst: bool | None = None,
         batch_size: int = 256,
         holdout: bool = True,
+        exclude: list[str] | str | None = None,
+        na_values: list[float | str] | float | str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+        max_rows: int | None = None,
     ) -> None:
         super().__init__(batch_size, holdout)
         self.path, self.tickers, self.start, self.end = path, tickers, start, end
         self.decimal, self.dayfirst = decimal, dayfirst
+        self.exclude, self.na_values, self.encoding = exclude, na_values, encoding
+        self.skip_rows, self.max_rows = skip_rows, max_rows
 
     def prepare_data(self) -> None:
         if self.path is None:
             self._download()
 
     def read(self) -> Observations:
-        return log_returns(self._download() if self.path is None else self._from_files())
+        returns = comparable_returns(self._download() if self.path is None else self._from_files())
+        advise_on_listings(returns, self._excluded())
+        return returns
 
     def read_input(self, source: Any, columns: list[str]) -> Observations:
         """The returns of new prices, on all their dates."""
-        prices = read_prices(source, decimal=self.decimal, dayfirst=self.dayfirst)
+        prices = read_prices(source, **options_for(source, self.path, self._options(), read_prices))
         matched = match_columns(Observations(prices.to_numpy(), list(prices.columns)), columns)
-        return log_returns(pd.DataFrame(matched.values, prices.index, columns))
+        return comparable_returns(pd.DataFrame(matched.values, prices.index, columns))
+
+    def _options(self) -> dict[str, Any]:
+        names = ("decimal", "dayfirst", "na_values", "encoding", "skip_rows", "max_rows")
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return given | {
+            "unused": {t.casefold() for t in [*self._excluded(), *_names(self.exclude)]}
+        }
+
+    def _excluded(self) -> list[str]:
+        return as_list(self.exclude or None)
 
     def _download(self) -> pd.DataFrame:
         names = _names(PAPER_TICKERS if self.tickers is None else self.tickers)
         tickers = list(dict.fromkeys(name.upper() for name in names))
+        left_out = _among(tickers, self.exclude, "The list of tickers")
+        tickers = [ticker for ticker in tickers if ticker not in left_out]
         _require_two(tickers, "--data.tickers")
         return download(tickers, *_period(self.start or PAPER_START, self.end or PAPER_END))
 
     def _from_files(self) -> pd.DataFrame:
-        prices = read_prices(self.path, decimal=self.decimal, dayfirst=self.dayfirst)
+        prices = read_prices(self.path, **self._options())
+        left_out = _among(list(prices.columns), self.exclude, str(self.path))
         if self.tickers is not None:
-            tickers = _names(self.tickers)
-            _require_two(tickers, "--data.tickers")
-            held = {ticker.casefold(): ticker for ticker in prices.columns}
-            missing = [ticker for ticker in tickers if ticker.casefold() not in held]
-            require(
-                not missing,
-                f"{self.path} has no prices for {listed(missing)}. "
-                f"It has {listed(list(prices.columns), 30)}.",
-            )
-            prices = prices[list(dict.fromkeys(held[ticker.casefold()] for ticker in tickers))]
+            _require_two(_names(self.tickers), "--data.tickers")
+            prices = prices[_among(list(prices.columns), self.tickers, str(self.path))]
+        prices = prices.drop(columns=left_out, errors="ignore")
         if self.start or self.end:
             prices = self._within_period(prices)
-        empty = prices.columns[prices.isna().all()]
+        empty = prices.columns[(prices.fillna(0) == 0).all()]
         if len(empty):
-            warn(f"Left out {listed(list(empty))}: no prices on any of the dates.")
+            warn(f"Left out {listed(list(empty))}: no prices but 0 on any of the dates.")
         prices = prices.drop(columns=empty)
         _require_two(list(prices.columns), str(self.path))
         return prices
@@ -101,9 +123,19 @@ class Stocks(DataModule):
         return prices[inside]
 
 
-def _names(tickers: list[str] | str) -> list[str]:
+def _names(tickers: list[str] | str | None) -> list[str]:
     names = re.findall(r"[^\s,\[\]]+", tickers) if isinstance(tickers, str) else tickers
-    return list(dict.fromkeys(str(name).strip() for name in names))
+    return list(dict.fromkeys(str(name).strip() for name in names or []))
+
+
+def _among(held: list[str], wanted: list[str] | str | None, where: str) -> list[str]:
+    """The `wanted` tickers as `held` spells them."""
+    spelling = {ticker.casefold(): ticker for ticker in held}
+    names = [name for name in as_list(wanted) if name]  # As "VOD LN", a name may have a space.
+    names = names if all(name.casefold() in spelling for name in names) else _names(wanted)
+    missing = [ticker for ticker in names if ticker.casefold() not in spelling]
+    require(not missing, f"{where} has no prices for {listed(missing)}. It has {listed(held, 30)}.")
+    return list(dict.fromkeys(spelling[ticker.casefold()] for ticker in names))
 
 
 def _require_two(tickers: list[str], where: str) -> None:

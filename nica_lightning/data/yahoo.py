@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from nica_lightning.data.cache import cache_dir
+from nica_lightning.cache import cache_dir
 from nica_lightning.data.files import write_table
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import listed

@@ -83,14 +83,14 @@ class Recorder(Checkpoint):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.folder is None:
             return
-        observations = trainer.datamodule.observations  # type: ignore[attr-defined]
-        if self._fingerprint and (difference := observations.difference(self._fingerprint)):
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if self._fingerprint and (difference := data.difference(self._fingerprint)):
             raise NicaError(
                 f"This is not the data that the run was started on ({difference}), so it cannot "
                 "resume. Start a new run from it with --init_from."
             )
         if not isinstance(self._fingerprint, dict):
-            self._fingerprint = observations.fingerprint()
+            self._fingerprint = data.observations.fingerprint()
         # Only now, so that data or settings that are refused leave no folder behind.
         outcome: Path | Exception = self.folder
         if trainer.is_global_zero:

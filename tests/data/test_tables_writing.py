@@ -1,4 +1,6 @@
 import csv
+import gc
+import tempfile
 
 import numpy as np
 import openpyxl
@@ -92,3 +94,21 @@ def test_a_failure_leaves_the_old_file_alone(tmp_path):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "t.npy" / "t.csv")
     np.testing.assert_array_equal(read_table(tmp_path / "t.npy").values, values(2))
     assert [path.name for path in tmp_path.iterdir()] == ["t.npy"]
+
+
+def test_a_full_temporary_disk_is_a_message_and_never_a_broken_workbook(tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    frame, outcomes = pd.DataFrame(np.ones((200, 3)) / 3), set()
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for most in range(8000, 40_000, 1500):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, before[1]))
+        try:
+            write_table(frame, tmp_path / "t.xlsx")
+            outcomes.add(len(pd.read_excel(tmp_path / "t.xlsx")))
+        except NicaError as error:
+            outcomes.add("set TMPDIR" in str(error))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        gc.collect(0)
+    assert outcomes == {True, 200}

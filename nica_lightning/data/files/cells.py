@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,20 +95,14 @@ def decimal_mark(
 
 def to_numbers(column: pd.Series, decimal: str) -> tuple[np.ndarray, list[int]]:
     """A column of mixed cells as float64 with NaN for gaps, and the rows that are neither."""
-    values = np.full(len(column), np.nan)
-    faults = []
-    cells = column.to_numpy(dtype=object)
-    for row in np.flatnonzero(column.notna()).tolist():
-        cell = cells[row]
+
+    def value(cell: Any) -> float | None:
         if isinstance(cell, str):
-            value = math.nan if is_gap(cell) else to_number(cell, decimal)
-        else:
-            value = float(cell) if is_number(cell) else None
-        if value is None:
-            faults.append(row)
-        else:
-            values[row] = value
-    return values, faults
+            return math.nan if is_gap(cell) else to_number(cell, decimal)
+        return float(cell) if is_number(cell) else None
+
+    values = list(map(value, column.astype(object).where(column.notna(), "")))
+    return np.array(values, float), [row for row, found in enumerate(values) if found is None]
 
 
 def escape(text: str) -> str:

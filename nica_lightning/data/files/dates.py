@@ -17,7 +17,7 @@ _NAMED = (
 _DATE = re.compile(
     rf"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})(?:(?:T|,? +)\d{{1,2}}:\d\d.*)?", re.IGNORECASE
 )
-_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 
 def is_date(cell: object) -> bool:
@@ -34,11 +34,6 @@ def holds_dates(column: pd.Series) -> bool:
     return 2 * sum(map(is_date, sample)) > len(sample)
 
 
-def has_offsets(column: pd.Series) -> bool:
-    """Whether the column's times are written with their offset from UTC."""
-    return any(isinstance(cell, str) and re.search(_OFFSET, cell) for cell in column.dropna()[:1])
-
-
 def to_dates(column: pd.Series, dayfirst: bool | None, where: str) -> pd.DatetimeIndex:
     """The column's dates, on the local clock: an offset from UTC is dropped. Empty is NaT.
 
@@ -49,7 +44,7 @@ def to_dates(column: pd.Series, dayfirst: bool | None, where: str) -> pd.Datetim
     if pd.api.types.is_numeric_dtype(column):
         return _from_numbers(column, where)
     column = column.reset_index(drop=True)
-    text = column.astype("string").str.strip().str.replace(_OFFSET, r"\1", regex=True)
+    text = column.astype("string").str.strip().str.replace(OFFSET, r"\1", regex=True)
     text = text[text.fillna("") != ""]
     year_last = text.str.match(_YEAR_LAST + r"\b")
     if year_last.any():
@@ -106,10 +101,8 @@ def _from_numbers(column: pd.Series, where: str) -> pd.DatetimeIndex:
             return pd.DatetimeIndex(dates)
     elif low >= 10_000 and high < 100_000:
         return pd.DatetimeIndex(pd.to_datetime(column, unit="D", origin="1899-12-30")).round("s")
-    elif low >= 1e8 and high < 5e9:
-        return pd.DatetimeIndex(pd.to_datetime(column, unit="s"))
-    elif low >= 1e11 and high < 5e12:
-        return pd.DatetimeIndex(pd.to_datetime(column, unit="ms"))
+    elif (low >= 1e8 and high < 5e9) or (low >= 1e11 and high < 5e12):
+        return pd.DatetimeIndex(pd.to_datetime(column, unit="s" if high < 5e9 else "ms"))
     raise NicaError(
         f"{where} holds numbers from {low:g} to {high:g} that are not dates. "
         "Write them like 2024-01-31."

@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from nica_lightning.data.files.cells import is_number
-from nica_lightning.data.files.layout import HEAD_ROWS, find_layout, survey
+from nica_lightning.data.files.layout import HEAD_ROWS, Layout
 from nica_lightning.data.files.limits import check_size, row_limit
 from nica_lightning.data.files.sheet import Grid, Options, split_cells, trim
 from nica_lightning.errors import NicaError, require, warn
@@ -50,24 +50,22 @@ def _read(sheet: Any, name: str, options: Options) -> Grid:
     sheet.reset_dimensions()  # some programs state a size that would cut the table short
     rows = sheet.iter_rows(min_row=options.skip_rows + 1, values_only=True)
     head = list(islice(rows, HEAD_ROWS))
-    head, rows = head[: options.head_length(map(_line, head))], chain(head, rows)
-    used = [j for row in head for j, cell in enumerate(row) if cell is not None]
+    top = head[: options.head_length(map(_line, head))]
+    used = [j for row in top for j, cell in enumerate(row) if cell is not None]
     left, right = min(used, default=0), max(used, default=0) + 1
     check_size(name, stated_rows, right - left - 1)
-    page = ([*row[left:right], *[None] * (right - max(len(row), left))] for row in rows)
-    top = list(islice(page, len(head)))
+    rows = islice(chain(head, rows), HEAD_ROWS + (options.max_rows or row_limit(right - left - 1)))
+    cells = [[*row[left:right], *[None] * (right - max(len(row), left))] for row in rows]
     # Names stay names where they look like numbers, as long as real numbers follow.
-    header, all_text = options.header, top and all(isinstance(cell, str) for cell in top[0])
+    header, all_text = options.header, top and all(isinstance(cell, str) for cell in cells[0])
     if header is None and all_text and any(isinstance(cell, int | float) for cell in chain(*top)):
         header = True
-    layout = find_layout([options.blanked(_line(row).split("\t")) for row in top], header, name)
-    most = options.max_rows or row_limit(right - left - 1) + 1
-    cells = list(islice(chain(top, page), layout.start + most))
-    check_size(name, len(cells) - layout.start, right - left - 1)
-    _, filler, advice = survey(map(_line, cells), "\t", layout, options.skip_rows, most, name)
-    frame = pd.DataFrame(cells[layout.start :])
-    return trim(Grid(*split_cells(frame), layout.names, advice=advice), filler, name)
+    text = [options.blanked(_line(row).split("\t")[:-1]) for row in cells[: len(top)]]
+    layout = Layout(text, header, name, spaced=False)
+    count, advice = layout.survey(map(_line, cells), "\t", options.skip_rows, options.max_rows)
+    frame = pd.DataFrame(cells[layout.start : layout.start + count])
+    return trim(Grid(*split_cells(frame), layout.names, advice=advice), name)
 
 
 def _line(row: Any) -> str:
-    return "\t".join("" if cell is None else str(cell).replace("\t", " ") for cell in row)
+    return "".join(("" if cell is None else str(cell)).replace("\t", " ") + "\t" for cell in row)

@@ -3,29 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 import numpy as np
 
 from nica_lightning.data.files.cells import is_gap, is_number, to_number
 from nica_lightning.data.files.dates import is_date
+from nica_lightning.data.files.limits import check_size, row_limit
 from nica_lightning.errors import NicaError, require, warn
 
 HEAD_ROWS = 400
 Row = list[str]
-NUMBERED = re.compile(r"(?:^|[\t;|,])\W{0,8}\d|^\S+ +[-+.]*\d\S* +[-+.]*\d")
+NUMBERED = re.compile(r"(?:^|[\t;|,]) *\W{0,4}\d|^\S+ +[-+.]*\d\S* +[-+.]*\d")
 """A line in which a cell starts like a number."""
-
-
-@dataclass
-class Layout:
-    """The header's names (None without one), the first data row, and the columns of text."""
-
-    names: list[str] | None
-    start: int
-    width: int
-    textual: set[int]
 
 
 def is_sources_header(names: list[str]) -> bool:
@@ -34,96 +24,26 @@ def is_sources_header(names: list[str]) -> bool:
     return bool(sources) and sources == [f"s{i + 1}" for i in range(len(sources))]
 
 
-def find_layout(rows: list[Row], header: bool | None, name: str, spaced: bool = False) -> Layout:
-    """Find the table in the first rows of a file, whose cells are stripped text.
+class Layout:
+    """The table in the first rows of a file, whose cells are stripped text, split at spaces or not.
 
-    The rows further down show which columns hold numbers. A header has words in most of those.
-    `spaced` says that the cells were split at spaces.
+    The rows further down show which columns hold numbers, and which are `textual`. A header has
+    words in most of the former. `names` is None without one, and `start` is the first data row.
     """
-    page = _Page(rows, name, spaced)
-    first = next(
-        (i for i in page.filled if page.is_data(i) and not page.is_header(page.below(i))),
-        page.body[0],
-    )
-    block = [] if header is False else page.header_block(first)
-    if block:
-        names, top, start = page.names(block)
-    else:
-        top = start = next(i for i in range(first + 1) if i == first or page.is_sparse_data(i))
-        names = None
-        if header or (header is None and page.names_are_numbers(top)):
-            names, start = rows[top], top + 1
-            if header is None and not any(map(is_date, page.columns[0])):
-                warn(
-                    f"{name}: the row {_quote(names)} is taken for the header. "
-                    "If it is data, set --data.header false."
-                )
-    titles = [row for row in rows[:top] if any(row)]
-    if titles:
-        warn(f"{name}: skipped {len(titles)} line(s) above the table, from {_quote(titles[0])}.")
-    width = max(page.width, len(names or []))
-    return Layout(names, start, width, page.textual)
 
-
-def survey(
-    lines: Iterable[str], separator: str, layout: Layout, skipped: int, most: int, name: str
-) -> tuple[int, int, str]:
-    """Count the rows, up to `most`, and those at the end that are bare separators.
-
-    The third result is advice for a file that then cannot be read: if lines of words divide its
-    numbers into several tables, the options that read the first and the longest other one.
-    """
-    blank = " \n" if separator == "\t" else " \t\n"
-    bare = blank + separator + '"'
-    rows = filled = gaps = 0
-    tables = [[skipped, 0]]  # the lines above each, and its rows
-    for number, line in enumerate(lines):
-        if line and not line.lstrip(blank):
-            continue
-        if number >= layout.start:
-            rows += 1
-            filled = rows if line.lstrip(bare) else filled
-        if NUMBERED.search(line):
-            tables[-1][1] += 1 + (gaps if tables[-1][1] else 0)
-            gaps = 0
-        elif tables[-1][1] or number > HEAD_ROWS:
-            gaps += 1
-            if sum(map(_is_word, re.split(f"[\t;|,{separator}]", line))) > len(layout.textual):
-                tables.append([skipped + number, 0])
-        if rows == most:
-            break
-    require(rows > 0, f"{name} has a header but no rows. Export the table again.")
-    tables = [table for table in tables if table[1]]
-    advice = [
-        f"For the {length:,} rows under line {above + 1:,}, add --data.skip_rows {above} "
-        f"--data.max_rows {length}"
-        for above, length in sorted(sorted(tables, key=lambda table: -table[1])[:2])
-        if length > 5 and (len(tables) > 1 or above > skipped)
-    ]
-    intro = "The file holds a preamble or a second table."
-    return rows, rows - filled, "\n  ".join([intro, *advice]) if advice else ""
-
-
-class _Page:
-    """The first rows of a file, with the columns that hold numbers told from those of text."""
-
-    def __init__(self, rows: list[Row], name: str, spaced: bool) -> None:
+    def __init__(self, rows: list[Row], header: bool | None, name: str, spaced: bool) -> None:
         self.rows, self.name, self.spaced = rows, name, spaced
         self.filled = [i for i, row in enumerate(rows) if any(row)]
         require(bool(self.filled), f"{name} is empty. Export the table again.")
-        numbered: list[int] = []
-        for i in reversed(self.filled):
-            if len(numbered) < 40 and any(map(is_number, rows[i])):
-                numbered.append(i)
+        from_below = (i for i in reversed(self.filled) if any(map(is_number, rows[i])))
+        numbered = list(islice(from_below, 40))
         # Without any number in sight the table may still start with a long run of gaps.
         if not numbered and len(rows) < HEAD_ROWS:
             raise NicaError(
                 f"{name} has no rows of numbers; it starts {_quote(rows[self.filled[0]])}. "
                 "It needs one row per observation and one column per signal."
             )
-        self.body = numbered[: len(numbered) // 2 + 1][::-1] or list(
-            range(len(rows) - 20, len(rows))
-        )
+        self.body = numbered[: len(numbered) // 2 + 1][::-1] or range(len(rows))[-20:]
         self.width = Counter(len(rows[i]) for i in self.body).most_common(1)[0][0]
         self.columns = [
             [cell for cell in column if not is_gap(cell)]
@@ -133,6 +53,65 @@ class _Page:
             j for j, cells in enumerate(self.columns) if 2 * sum(map(is_number, cells)) < len(cells)
         }
         self.signals = sum(bool(cells) for cells in self.columns) - len(self.textual)
+        self.names, top, self.start = self.find_header(header)
+        self.width = max(self.width, len(self.names or []))
+        if above := [row for row in rows[:top] if any(row)]:
+            warn(f"{name}: skipped {len(above)} line(s) above the table, from {_quote(above[0])}.")
+
+    def find_header(self, header: bool | None) -> tuple[Row | None, int, int]:
+        """The names, the first row of the table, and the first of its data."""
+        data = (i for i in self.filled if self.is_data(i) and not self.is_header(self.below(i)))
+        first = next(data, self.body[0])
+        if header is not False and (block := self.header_block(first)):
+            return self.joined_names(block)
+        top = next(i for i in range(first + 1) if i == first or self.is_sparse_data(i))
+        if not (header or (header is None and self.names_are_numbers(top))):
+            return None, top, top
+        if header is None and not any(map(is_date, self.columns[0])):
+            warn(
+                f"{self.name}: the row {_quote(self.rows[top])} is taken for the header. "
+                "If it is data, set --data.header false."
+            )
+        return self.rows[top], top, top + 1
+
+    def survey(
+        self, lines: Iterable[str], separator: str, skipped: int, max_rows: int | None
+    ) -> tuple[int, str]:
+        """Count the rows to read, and give advice for the case that they cannot be read.
+
+        If lines of words divide the numbers into several tables, it selects the longest two.
+        """
+        blank = " \n" if separator == "\t" else " \t\n"
+        # Bare separators at the end are no rows, unless they keep the place of a row of sources.
+        bare = blank + ("" if is_sources_header(self.names or []) else separator + '"')
+        rows = filled = pending = 0
+        most, tables = row_limit(self.width - 1) + 1, [[skipped, 0]]  # lines above, and rows
+        for number, line in enumerate(lines):
+            if not line.lstrip(blank):
+                continue
+            rows += number >= self.start
+            filled = rows if line.lstrip(bare) else filled
+            pending += 1
+            if NUMBERED.search(line):
+                tables[-1][1] += pending if tables[-1][1] else 1
+                pending = 0
+            elif (tables[-1][1] or number > HEAD_ROWS) and self.has_words(line, separator):
+                tables.append([skipped + number, 0])
+            if rows in (most, max_rows):
+                break
+        require(filled > 0, f"{self.name} has a header but no rows. Export the table again.")
+        check_size(self.name, rows, self.width - 1)
+        tables = [table for table in tables if table[1]]
+        advice = "".join(
+            f"\n  For the {length:,} rows from line {above + 1:,} on, add --data.skip_rows {above} "
+            f"--data.max_rows {length}"
+            for above, length in sorted(sorted(tables, key=lambda table: -table[1])[:2])
+            if length > 5 and (len(tables) > 1 or above > skipped)
+        )
+        return filled, advice and f" The file holds a preamble or a second table.{advice}"
+
+    def has_words(self, line: str, separator: str) -> bool:
+        return sum(map(_is_word, re.split(f"[\t;|,{separator}]", line))) > len(self.textual)
 
     def below(self, i: int) -> int:
         return next((j for j in self.filled if j > i), len(self.rows))
@@ -174,7 +153,7 @@ class _Page:
             return [first - 1] if 1 < len(above) < self.width and all(map(_is_word, above)) else []
         return [i for i in block if len(self.rows[i]) == len(self.rows[block[-1]])]
 
-    def names(self, block: list[int]) -> tuple[Row, int, int]:
+    def joined_names(self, block: list[int]) -> tuple[Row, int, int]:
         """One name per column, the first row of the header, and the first of the data."""
         top, start = block[0], block[-1] + 1
         # pandas writes a header of two levels (Price, Ticker), then the index's name by itself.

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import Options, Sheet, listed
 from nica_lightning.data.files.source import READERS, read_sheet, unpacked
 from nica_lightning.data.files.tables import DATE_NAME
-from nica_lightning.errors import NicaError, warn
+from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
 
 # The fields of a quote: those that give a price, best first, and then those that never do.
@@ -27,21 +28,22 @@ _FIELDS = (
 )
 _NO_PRICE = len(_FIELDS) - 1
 _VOLUME = re.compile(r"volume|^vol\W*$|wolumen|umsatz|turnover", re.IGNORECASE)
+_CLOSE = "closing price, in a column named 'Close' or 'Adj Close'"
+_NO_DATA = re.compile(r"\.|~\$|readme|license", re.IGNORECASE)
 _TICKER = re.compile(r"<?(ticker|symbol|tic|name|stock|code|asset|permno)>?", re.IGNORECASE)
 
 
-def read_prices(source: Any, **given: Any) -> pd.DataFrame:
+def read_prices(source: Any, unused: Collection[str] = (), **given: Any) -> pd.DataFrame:
     """Read a file, a folder of files, a DataFrame or an array as one column per ticker.
 
-    The index holds the dates, oldest first, if the source has any.
+    The index holds the dates, oldest first, if the source has any. Stray words are no error among
+    the prices of the `unused` tickers, which are in lower case. The options are those of `Stocks`.
     """
-    options = Options(**given)
-    dayfirst = options.dayfirst
-    is_path = isinstance(source, str | os.PathLike)
+    options, is_path = Options(**given), isinstance(source, str | os.PathLike)
     if is_path and Path(source).expanduser().is_dir():
-        return _read_folder(Path(source).expanduser(), options, dayfirst)
+        return _read_folder(Path(source).expanduser(), options, unused)
     sheet = read_sheet(source, options)
-    prices = _from_sheet(sheet, Path(source).stem if is_path else "price", dayfirst)
+    prices = _from_sheet(sheet, unpacked(Path(source)).stem if is_path else "price", unused)
     if not isinstance(prices.index, pd.DatetimeIndex) and (is_path or sheet.texts):
         warn(f"{sheet.name} has no column of dates, so its rows are taken to run oldest first.")
     return prices
@@ -52,8 +54,7 @@ def log_returns(prices: pd.DataFrame) -> Observations:
     values = prices.to_numpy(dtype=np.float64, copy=True)
     dated = isinstance(prices.index, pd.DatetimeIndex)
     for ticker, column in zip(prices.columns, values.T, strict=True):
-        bad = np.flatnonzero((column <= 0) | np.isinf(column))
-        if not len(bad):
+        if not len(bad := np.flatnonzero((column <= 0) | np.isinf(column))):
             continue
         when = f"on {prices.index[bad[0]]:%Y-%m-%d}" if dated else f"in row {bad[0] + 1}"
         found = (
@@ -64,73 +65,70 @@ def log_returns(prices: pd.DataFrame) -> Observations:
             raise NicaError(f"{found}. If these are returns already, fit them with table.yaml.")
         warn(f"{found}. They have no log return and count as gaps.")
         column[bad] = np.nan
-    if len(values) < 2:
-        raise NicaError(f"A return needs prices on two dates, and there are {len(values)}.")
+    require(len(values) > 1, f"A return needs prices on two dates, and there are {len(values)}.")
     returns = np.diff(np.log(values, out=values), axis=0)
     return Observations(returns, list(prices.columns), prices.index[1:] if dated else None)
 
 
-def _read_folder(folder: Path, options: Options, dayfirst: bool | None) -> pd.DataFrame:
-    files = sorted(
-        path
-        for path in folder.iterdir()
-        if unpacked(path).suffix.lower() in READERS.keys() - {".npy"}
-        if not path.name.lower().startswith((".", "~$", "readme", "license"))
-    )
-    if not files:
-        raise NicaError(f"{folder} has no price files. It needs one for each ticker, as AAPL.csv.")
-    check_size(str(folder), 0, len(files))
+def _read_folder(folder: Path, options: Options, unused: Collection[str]) -> pd.DataFrame:
+    files = [path for path in folder.iterdir() if not _NO_DATA.match(path.name)]
     origin: dict[str, str] = {}
     tables, dates = [], pd.DatetimeIndex([])
-    for path in files:
-        prices = _from_sheet(read_sheet(path, options), unpacked(path).stem, dayfirst)
-        if not isinstance(prices.index, pd.DatetimeIndex):
-            raise NicaError(f"{path.name} has no column of dates to join it to the other files by.")
-        for ticker in prices.columns:
-            if origin.setdefault(ticker, path.name) != path.name:
-                raise NicaError(
-                    f"{origin[ticker]} and {path.name} both hold {ticker!r}. Keep one in {folder}."
-                )
-        dates = dates.union(prices.index)
+    for path in sorted(files, key=lambda path: (path != unpacked(path), path)):
+        try:
+            known = unpacked(path).suffix.lower() in READERS.keys() - {".npy"}
+            require(known or path != unpacked(path), "Save prices as .csv, .xlsx or .parquet.")
+            prices = _from_sheet(read_sheet(path, options), unpacked(path).stem, unused)
+            dated = isinstance(prices.index, pd.DatetimeIndex)
+            require(dated, f"{path.name} has no column of dates to join it to the other files by.")
+            if (twice := next((t for t in prices.columns if t in origin), None)) is not None:
+                raise NicaError(f"{origin[twice]} and {path.name} both hold {twice!r}. Keep one.")
+        except NicaError as error:
+            if known and path == unpacked(path):  # An archive may be of the files beside it.
+                raise
+            warn(f"Left out {path.name}. {error}")
+            continue
+        origin |= dict.fromkeys(prices.columns, path.name)
+        dates = pd.DatetimeIndex(prices.index.union(dates))
         check_size(str(folder), len(dates), len(origin))
         tables.append(prices)
-    return pd.concat(tables, axis=1, sort=True).rename_axis("Date")
+    require(bool(tables), f"{folder} has no price files. Give each ticker one, as AAPL.csv.")
+    return pd.concat(tables, axis=1, sort=True)[sorted(origin, key=origin.__getitem__)]
 
 
-def _from_sheet(sheet: Sheet, stem: str, dayfirst: bool | None) -> pd.DataFrame:
+def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFrame:
     """`stem` names the ticker of a sheet that holds one and does not say which."""
     date = next((name for name, cells in sheet.texts.items() if holds_dates(cells)), None)
     date = date or next((name for name in sheet.names if DATE_NAME.fullmatch(name)), None)
     dates = None
     if date is not None:
-        dates = to_dates(sheet.column(date), dayfirst, f"{sheet.name}, column {date!r}")
-        if dates.hasnans:
-            raise NicaError(f"{sheet.name}, row {dates.isna().argmax() + 1} has no date. Add it.")
+        where = f"{sheet.name}, column {date!r}"
+        dates = to_dates(sheet.column(date), sheet.options.dayfirst, where)
+        require(not dates.hasnans, f"{sheet.name}, row {dates.isna().argmax() + 1} has no date.")
     others = [name for name in sheet.names if name != date]
     symbol = next((name for name in others if _is_symbol(name, sheet, dates)), None)
-    numbers = [
-        name for name in others if name in sheet.numbers and name not in (symbol, sheet.index)
-    ]
+    numbers = [n for n in others if n in sheet.numbers and n not in (symbol, sheet.index)]
     if not numbers:
-        raise NicaError(f"{sheet.name} has no prices; its columns are {listed(list(sheet.names))}.")
+        raise sheet.lacks("prices")
 
     price = _price_field(numbers, sheet)
     if symbol is not None and dates is not None:
         if price is None and (len(numbers) > 1 or _VOLUME.search(numbers[0])):
-            raise _no_close(sheet, numbers)
+            raise sheet.lacks(_CLOSE)
         return _from_long(sheet, dates, symbol, price or numbers[0])
     columns = {stem: price} if price else _ticker_columns(numbers, sheet)
     if texts := [name for name in others if name in sheet.texts and not price]:
         warn(f"{sheet.name}: left out the text column(s) {listed(texts)}.")
+    for ticker in [ticker for ticker in columns if ticker.casefold() in unused]:
+        sheet.faults.pop(columns[ticker], None)
     prices = pd.DataFrame(sheet.values(list(columns.values())), dates, list(columns))
-    if price is None and (volumes := [t for t in columns if _moves_like_volume(prices[t])]):
+    volumes = [t for t in columns if t.casefold() not in unused and _moves_like_volume(prices[t])]
+    if price is None and volumes:
         doubt = f"{sheet.name}: {listed(volumes)} moves like a volume, not like a price."
         if sheet.grid.names is None:
             raise NicaError(f"{doubt} Add a header that names the tickers, or Close and Volume.")
-        warn(f"{doubt} If it is one, name it 'Volume' or pick the others with --data.tickers.")
-    if dates is None:
-        return prices
-    return prices[_first_of_each(prices, sheet.name)].sort_index().rename_axis("Date")
+        warn(f"{doubt} If it is one, name it 'Volume' or leave it out with --data.exclude.")
+    return prices if dates is None else _one_row_each(prices, sheet.name).rename_axis("Date")
 
 
 def _moves_like_volume(column: pd.Series) -> bool:
@@ -149,9 +147,8 @@ def _is_symbol(name: str, sheet: Sheet, dates: pd.DatetimeIndex | None) -> bool:
         return name in sheet.texts and name.casefold() in ("ticker", "symbol")
     if any(_TICKER.fullmatch(other) for other in sheet.names):
         return _TICKER.fullmatch(name) is not None
-    return (
-        name in sheet.texts and name.casefold() != "time" and 2 * dates.nunique() <= len(dates) + 1
-    )
+    dates_repeat = 2 * dates.nunique() <= len(dates) + 1
+    return dates_repeat and name in sheet.texts and name.casefold() != "time"
 
 
 def _rank(name: str) -> int | None:
@@ -174,15 +171,8 @@ def _price_field(numbers: list[str], sheet: Sheet) -> str | None:
 def _best(ranks: dict[str, int], sheet: Sheet) -> str:
     prices = [name for name, rank in ranks.items() if rank != _NO_PRICE]
     if not prices:
-        raise _no_close(sheet, list(ranks))
+        raise sheet.lacks(_CLOSE)
     return min(prices, key=lambda name: (np.isnan(sheet.numbers[name]).all(), ranks[name]))
-
-
-def _no_close(sheet: Sheet, names: list[str]) -> NicaError:
-    return NicaError(
-        f"{sheet.name} has no closing price among {listed(names)}. "
-        "Name the column of prices 'Close' or 'Adj Close'."
-    )
 
 
 def _ticker_columns(numbers: list[str], sheet: Sheet) -> dict[str, str]:
@@ -202,7 +192,7 @@ def _ticker_columns(numbers: list[str], sheet: Sheet) -> dict[str, str]:
         fields.setdefault(ticker, {})[name] = rank
     priced = {t: ranks for t, ranks in fields.items() if min(ranks.values()) < _NO_PRICE}
     if not priced:
-        raise _no_close(sheet, numbers)
+        raise sheet.lacks(_CLOSE)
     if unpriced := [name for t in fields if t not in priced for name in fields[t]]:
         warn(f"{sheet.name}: left out {listed(unpriced)}, which name no closing price.")
     return {ticker: _best(ranks, sheet) for ticker, ranks in priced.items()}
@@ -210,28 +200,27 @@ def _ticker_columns(numbers: list[str], sheet: Sheet) -> dict[str, str]:
 
 def _from_long(sheet: Sheet, dates: pd.DatetimeIndex, symbol: str, price: str) -> pd.DataFrame:
     cells = sheet.column(symbol)
-    if cells.isna().any():
-        raise NicaError(f"{sheet.name}, row {cells.isna().argmax() + 1} has no {symbol}. Add it.")
+    require(not cells.hasnans, f"{sheet.name}, row {cells.isna().argmax() + 1} has no {symbol}.")
     tickers = cells.map("{:.15g}".format) if symbol in sheet.numbers else cells.astype(str)
     tickers = tickers.str.strip()
     tickers = tickers.groupby(tickers.str.casefold()).transform("first")  # aapl is AAPL
     check_size(sheet.name, dates.nunique(), tickers.nunique())
-    long = pd.DataFrame(sheet.values([price]), pd.MultiIndex.from_arrays([dates, tickers]))
-    wide = long[_first_of_each(long, sheet.name)][0].unstack()
-    return wide[tickers.unique()].sort_index().rename_axis(index="Date", columns=None)
+    index = pd.MultiIndex.from_arrays([dates, tickers], names=["Date", None])
+    long = pd.DataFrame(sheet.values([price]), index)
+    return _one_row_each(long, sheet.name)[0].unstack()[tickers.unique()]
 
 
-def _first_of_each(prices: pd.DataFrame, name: str) -> np.ndarray:
-    """Mask out rows that repeat an earlier one. Two prices for one date are an error."""
-    repeated = prices.index.duplicated()
-    if repeated.any():
-        same = pd.util.hash_pandas_object(prices).duplicated()
-        if (clashes := repeated & ~same.to_numpy()).any():
-            row = int(clashes.argmax())
-            raise NicaError(
-                f"{name}, row {row + 1} gives other prices for "
-                f"{prices.index.get_level_values(0)[row]:%Y-%m-%d} than an earlier row. Keep one, "
-                "or add a column 'Ticker' if they are different stocks."
-            )
-        warn(f"{name}: skipped {repeated.sum():,} row(s) that repeat an earlier date and price.")
-    return ~repeated
+def _one_row_each(prices: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Sort the rows, and merge those of one date. Two prices for one date are an error."""
+    groups = prices.groupby(level=list(range(prices.index.nlevels)))
+    clashes = (prices.notna() & (prices != groups.transform("first"))).any(axis=1).to_numpy()
+    if clashes.any():
+        row = int(clashes.argmax())
+        raise NicaError(
+            f"{name}, row {row + 1} gives other prices for "
+            f"{prices.index.get_level_values(0)[row]:%Y-%m-%d} than an earlier row. Keep one, "
+            "or add a column 'Ticker' if they are different stocks."
+        )
+    if repeats := prices.index.duplicated().sum():
+        warn(f"{name}: merged {repeats:,} row(s) that repeat an earlier date.")
+    return groups.first()

@@ -16,39 +16,30 @@ from nica_lightning.data.files.layout import NUMBERED, is_sources_header
 from nica_lightning.errors import NicaError, require, warn
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_CODE = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
 _UNNAMED = re.compile(r"|Unnamed: \d+")
 
 
+@dataclass
 class Options:
     """How to read a file. `Table` explains each option."""
 
-    def __init__(
-        self,
-        decimal: str | None = None,
-        dayfirst: bool | None = None,
-        header: bool | None = None,
-        sheet: str | None = None,
-        condition: str | None = None,
-        na_values: Any = None,
-        encoding: str | None = None,
-        skip_rows: int | None = None,
-        max_rows: int | None = None,
-    ) -> None:
-        self.decimal, self.dayfirst, self.header, self.sheet = decimal, dayfirst, header, sheet
-        self.condition, self.encoding = condition, encoding
-        self.skip_rows, self.max_rows = skip_rows or 0, max_rows
-        gaps = as_list(na_values)
-        self.codes = [float(code) for code in pd.to_numeric(np.array(gaps, object), "coerce")]
-        self.words = {word for word in gaps if not is_number(word)}
-        require(decimal in (None, ".", ","), f"The decimal mark is '.' or ',', not {decimal!r}.")
-        require(self.skip_rows >= 0, f"--data.skip_rows must be 0 or more, not {skip_rows}.")
-        require(
-            max_rows is None or max_rows > 0, f"--data.max_rows must be over 0, not {max_rows}."
-        )
-        try:
-            "".encode(encoding or "utf-8")
-        except LookupError:
-            raise NicaError(f"{encoding!r} is no known encoding. Try cp1252 or utf-16.") from None
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    condition: str | None = None
+    na_values: Any = None
+    encoding: str | None = None
+    skip_rows: int = 0
+    max_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        self.words = {word for word in as_list(self.na_values) if not _CODE.fullmatch(word)}
+        self.codes = [float(word) for word in as_list(self.na_values) if _CODE.fullmatch(word)]
+        require(self.decimal in (None, ".", ","), f"decimal is '.' or ',', not {self.decimal!r}.")
+        require(self.skip_rows >= 0, "--data.skip_rows must be 0 or more.")
+        require(self.max_rows is None or self.max_rows > 0, "--data.max_rows must be 1 or more.")
 
     def blanked(self, row: list[str]) -> list[str]:
         """The row's cells, stripped, and empty where they are words of `na_values`."""
@@ -79,14 +70,14 @@ class Grid:
 class Sheet:
     """Columns by name, in the source's order: float64 in `numbers`, all others in `texts`.
 
-    `faults` has a message for each column of numbers with a stray word in it, which is an error
-    only if the column is used as a signal, and `written` has the cells of such a column, or of one
-    with no number at all. `index` names the column of row names, if the source marks one.
+    `faults` has a message for each column with a word in it, an error only if it is used as a
+    signal. `written` has the cells of the columns of numbers with a word or with no number at all.
+    `names` gives each column's place in `grid`, and `index` names that of the row names, if any.
     """
 
     name: str
     grid: Grid
-    codes: list[float]
+    options: Options
     numbers: dict[str, np.ndarray] = field(default_factory=dict)
     texts: dict[str, pd.Series] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
@@ -96,23 +87,22 @@ class Sheet:
 
     def values(self, columns: Sequence[str]) -> np.ndarray:
         """The named columns as an (n, m) array, with gaps for the codes of `na_values`."""
-        for column in columns:
-            if column in self.faults:
-                raise NicaError(self.faults[column])
-            if column in self.texts:
-                raise NicaError(
-                    f"{self.name}: column {column!r} holds text such as "
-                    f"{str(self.texts[column].dropna().iloc[0])!r}, where numbers are needed."
-                )
+        if faulty := [column for column in columns if column in self.faults]:
+            raise NicaError(self.faults[faulty[0]])
         values = self.grid.numbers[:, [self.names[column] for column in columns]]
-        for code in self.codes:  # it may have been stored as float32
+        for code in self.options.codes:  # it may have been stored as float32
             low, high = sorted([code * (1 - 1e-7), code * (1 + 1e-7)])
             values[(low <= values) & (values <= high)] = np.nan
         return np.ascontiguousarray(values)
 
+    def lacks(self, what: str) -> NicaError:
+        """The error for a sheet that has no `what`."""
+        columns = listed(list(self.names), 30)
+        return NicaError(f"{self.name} has no {what}. Its columns are {columns}.{self.grid.advice}")
+
     def column(self, name: str) -> pd.Series:
         """One column of either type."""
-        require(name not in self.faults, self.faults.get(name, ""))
+        require(name in self.texts or name not in self.faults, self.faults.get(name, ""))
         return self.texts[name] if name in self.texts else pd.Series(self.numbers[name], copy=True)
 
     def cells(self, name: str) -> np.ndarray:
@@ -136,8 +126,9 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def split_cells(cells: pd.DataFrame) -> tuple[np.ndarray, dict[int, pd.Series]]:
     """A grid's `numbers` and `others`. Only the others cost time column by column."""
-    real = np.array([dtype.kind in "biuf" for dtype in cells.dtypes], dtype=bool)
-    if real.all():
+    kinds = [dtype.kind for dtype in cells.dtypes]
+    require("c" not in kinds, "Complex data not supported. Give real and imaginary parts apart.")
+    if (real := np.isin(kinds, list("biuf"))).all():
         return cells.to_numpy(np.float64, na_value=np.nan), {}
     numbers = np.full(cells.shape, np.nan)
     numbers[:, real] = cells.iloc[:, real].to_numpy(np.float64, na_value=np.nan)
@@ -145,14 +136,14 @@ def split_cells(cells: pd.DataFrame) -> tuple[np.ndarray, dict[int, pd.Series]]:
     return numbers, {j: cells.iloc[:, j].reset_index(drop=True) for j in others}
 
 
-def trim(grid: Grid, filler: int, name: str) -> Grid:
-    """Drop the rows that are no observations: totals, footnotes, empty rows, the last `filler`."""
+def trim(grid: Grid, name: str) -> Grid:
+    """Drop the rows that are no observations: totals, footnotes and empty rows."""
     if is_sources_header(grid.names or []):
         return grid  # there an empty row marks the place of a row with gaps
     filled = ~np.isnan(grid.numbers)
     for j, column in grid.others.items():
         filled[:, j] = column.notna()
-    end = last = len(filled) - filler
+    end = len(filled)
     for row in range(end - 1, max(end - 20, 1), -1):
         if filled[row].any():
             first = grid.others.get(int(filled[row].argmax()))
@@ -160,7 +151,7 @@ def trim(grid: Grid, filler: int, name: str) -> Grid:
                 break
             warn(f"{name}: skipped the row {first[row][:50]!r} below the table.")
             end = row
-    if end < last:
+    if end < len(filled):
         end -= int(filled[:end].any(axis=1)[::-1].argmax())
     rows: Any = slice(end)
     # Where rows have labels, one with neither a label nor a number has no place to keep.
@@ -205,11 +196,8 @@ def _is_index(names: list[str], column: pd.Series) -> bool:
 
 def to_sheet(grid: Grid, name: str, options: Options) -> Sheet:
     """Type and name the columns. Without a header, those of numbers are x1 … xm."""
-    sheet = Sheet(name, grid, options.codes)
+    sheet = Sheet(name, grid, options)
     others = {j: column.mask(column.isin(options.words)) for j, column in grid.others.items()}
-    require(
-        all(c.dtype.kind != "c" for c in others.values()), f"{name}: Complex data not supported."
-    )
     texts = {j: column for j, column in others.items() if not holds_numbers(column)}
     spelled = {j: column for j, column in others.items() if j not in texts}
     cells = (cell for column in spelled.values() for cell in column if isinstance(cell, str))
@@ -235,7 +223,8 @@ def to_sheet(grid: Grid, name: str, options: Options) -> Sheet:
         if first and (grid.labelled or _is_index(first, pd.Series(others.get(j, numbers)))):
             sheet.index = title
         if j in texts:
-            sheet.texts[title] = texts[j]
+            sheet.texts[title], word = texts[j], str(texts[j].dropna().iloc[0])
+            sheet.faults[title] = f"{name}: {title!r} holds text such as {word!r}, not numbers."
             continue
         sheet.numbers[title] = numbers
         if j in spelled:
@@ -244,9 +233,9 @@ def to_sheet(grid: Grid, name: str, options: Options) -> Sheet:
                 sheet.written[title] = spelled[j]
             if faults:
                 word = spelled[j].iloc[faults[0]]
-                remedy = "Correct it, name it in --data.na_values, or leave the column out."
+                remedy = " Correct it, name it in --data.na_values, or leave the column out."
                 sheet.faults[title] = (
                     f"{name}, row {faults[0] + 1}, column {title!r}: {word!r} is not a number "
-                    f"({len(faults):,} such in the column). {grid.advice or remedy}"
+                    f"({len(faults):,} such in the column).{grid.advice or remedy}"
                 )
     return sheet

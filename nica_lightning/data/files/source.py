@@ -10,7 +10,7 @@ import pandas as pd
 from nica_lightning.data.files.excel import read_excel
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import Grid, Options, Sheet, split_cells, to_sheet
-from nica_lightning.data.files.text import COMPRESSED, read_text
+from nica_lightning.data.files.text import read_text
 from nica_lightning.errors import NicaError, require
 
 UNREAD = (".xls", ".xlsb", ".ods", ".json", ".npz", ".mat", ".pkl", ".tar", ".7z", ".zst")
@@ -40,7 +40,7 @@ def read_sheet(source: Any, options: Options) -> Sheet:
 
 def unpacked(path: Path) -> Path:
     """`prices.csv` for `prices.csv.gz`."""
-    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    return path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path
 
 
 def _read_npy(path: Path, options: Options) -> Grid:
@@ -64,8 +64,7 @@ def _read_parquet(path: Path, options: Options) -> Grid:
             check_size(path.name, len(rows), file.metadata.num_columns - 1)
             batches = file.iter_batches(max(rows.stop, 1), use_threads=False)
             table = next(batches) if options.max_rows and rows else file.read(use_threads=False)
-        table = table.slice(rows.start) if rows.start else table
-        frame = table.to_pandas(use_threads=False)
+        frame = table.slice(rows.start).to_pandas(use_threads=False)
     except pa.ArrowException:
         raise NicaError(f"{path.name} is not a readable Parquet file. Export it again.") from None
     del table
@@ -101,7 +100,6 @@ def _from_array(source: Any, name: str) -> Grid:
         f"{name} has shape {array.shape}. Reshape it to two dimensions: one row per "
         "observation and one column per signal.",
     )
-    check_size(name, len(array), len(array.dtype.names or ()) or array.shape[1])
     return _from_frame(pd.DataFrame(array, copy=False), name)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nica_lightning.data.files.dates import has_offsets, holds_dates, to_dates
+from nica_lightning.data.files.dates import OFFSET, holds_dates, to_dates
 from nica_lightning.data.files.layout import is_sources_header
 from nica_lightning.data.files.sheet import Options, Sheet, as_list, listed
 from nica_lightning.data.files.source import read_sheet
@@ -36,10 +36,9 @@ def read_table(
     dates, or else of text, labels the rows. If `condition_optional`, the source may lack the column
     `condition`. The other options are those of `Table`.
     """
-    settings = Options(**options)
-    table = read_sheet(source, settings)
+    table = read_sheet(source, Options(**options))
     picked, left_out = _resolve(columns, table), _resolve(exclude, table)
-    conditions = _condition(table, settings.condition, condition_optional)
+    conditions = _condition(table, condition_optional)
     label = _find_label(table, {*picked, *left_out, *_undated(table, conditions)})
     unused = {label, *left_out, *conditions}
     rest = [name for name in picked or table.names if name not in unused]
@@ -48,10 +47,7 @@ def read_table(
             warn(f"{table.name}: left out the text column(s) {listed(texts)}.")
         rest = [name for name in rest if name in table.numbers]
     if not rest:
-        raise NicaError(
-            f"{table.name} has no column of numbers left to use; its columns are "
-            f"{listed(list(table.names))}. {table.grid.advice}".strip()
-        )
+        raise table.lacks("column of numbers left to use")
     if table.grid.names is None:  # so that matching by name and by position agree
         rest.sort(key=table.names.__getitem__)
     values = table.values(rest)
@@ -60,23 +56,22 @@ def read_table(
         warn(f"{table.name}: left out the empty column(s) {listed(list(compress(rest, empty)))}.")
         values, rest = values.compress(~empty, axis=1), list(compress(rest, ~empty))
     cells = table.cells(conditions[0]) if conditions else None
-    return Observations(values, rest, _labels(table, label, settings.dayfirst), condition=cells)
+    return Observations(values, rest, _labels(table, label), condition=cells)
 
 
 def read_matching(
     source: Any, columns: Sequence[str], exclude: Names = None, **options: Any
 ) -> Observations:
     """Read the columns that a model was fitted on, whatever the source's other columns hold."""
-    table = read_sheet(source, settings := Options(**options))
+    table = read_sheet(source, Options(**options))
     found, fitted = set(filter(None, _find(columns, table.names))), set(columns)
     unused = [name for name in _split(exclude, table.names) if name not in fitted]
     left_out = list(filter(None, _find(unused, table.names)))
-    left_out += _undated(table, _condition(table, settings.condition, optional=True))
+    left_out += _undated(table, _condition(table, optional=True))
     label = _find_label(table, {*found, *left_out})
     have = [n for n in table.names if n != label and (n in table.numbers or n in found)]
     picked = [have[j] for j in _positions(have, columns, table.name, len(left_out))]
-    labels = _labels(table, label, settings.dayfirst)
-    return Observations(table.values(picked), list(columns), labels)
+    return Observations(table.values(picked), list(columns), _labels(table, label))
 
 
 def match_columns(observations: Observations, columns: Sequence[str]) -> Observations:
@@ -92,11 +87,8 @@ def _positions(have: list[str], wanted: Sequence[str], name: str, spare: int = 0
     place = {column: j for j, column in enumerate(have)}
     uses = Counter(found := _find(wanted, place))
     unnamed = have == [f"x{j + 1}" for j in range(len(have))]
-    missing = [
-        column
-        for column, match in zip(wanted, found, strict=True)
-        if match is None or (match != column and uses[match] > 1)
-    ]
+    matches = zip(wanted, found, strict=True)
+    missing = [n for n, match in matches if match is None or (match != n and uses[match] > 1)]
     if not missing:
         if unnamed and len(have) > len(wanted) + spare:
             warn(f"{name} has {len(have)} unnamed columns; the model uses {listed(wanted)}.")
@@ -136,15 +128,13 @@ def _split(wanted: Names, names: Collection[str]) -> list[str]:
 def _resolve(wanted: Names, table: Sheet) -> list[str]:
     found = _find(names := _split(wanted, table.names), table.names)
     if missing := [name for name, match in zip(names, found, strict=True) if match is None]:
-        raise NicaError(
-            f"{table.name} has no column {listed(missing)}. Its columns are "
-            f"{listed(list(table.names), 30)}. {table.grid.advice}".strip()
-        )
+        raise table.lacks(f"column {listed(missing)}")
     return list(dict.fromkeys(filter(None, found)))
 
 
-def _condition(table: Sheet, name: str | None, optional: bool) -> list[str]:
-    """The column of that name, in a list that is empty if there is none."""
+def _condition(table: Sheet, optional: bool) -> list[str]:
+    """The column of the condition, in a list that is empty if there is none."""
+    name = table.options.condition
     absent = name is None or (optional and not any(_find([name], table.names)))
     return [] if absent else _resolve([str(name)], table)
 
@@ -173,20 +163,21 @@ def _find_label(table: Sheet, taken: set[str]) -> str | None:
     return label
 
 
-def _labels(table: Sheet, label: str | None, dayfirst: bool | None) -> pd.Index | None:
+def _labels(table: Sheet, label: str | None) -> pd.Index | None:
     if label is None:
         return None
     column = table.column(label)
     if label in table.numbers:
         if label.casefold() in ("date", "datum", "fecha"):
             with suppress(NicaError):  # years, say, are labels as they stand
-                return to_dates(column, dayfirst, label).rename(label)
+                return to_dates(column, table.options.dayfirst, label).rename(label)
         whole = (column % 1 == 0).all() and column.abs().max() < 2**53
         return pd.Index(column.astype(np.int64) if whole else column, name=label)
     # Times with an offset stay as written: without it, an hour would repeat every autumn.
-    if column.dtype.kind != "M" and holds_dates(column) and not has_offsets(column):
+    has_offset = re.search(OFFSET, str(column.dropna().iloc[0]))
+    if column.dtype.kind != "M" and holds_dates(column) and not has_offset:
         try:
-            dates = to_dates(column, dayfirst, f"{table.name}, column {label!r}")
+            dates = to_dates(column, table.options.dayfirst, f"{table.name}, column {label!r}")
             return dates.rename(label if table.grid.names else "date")
         except NicaError as error:
             warn(f"{error} For now the row labels are kept as text.")

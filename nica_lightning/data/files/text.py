@@ -1,28 +1,27 @@
 """CSV, TSV and whitespace tables, plain or compressed."""
 
-import bz2
 import csv
-import gzip
 import lzma
 import re
-import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from pandas.io.common import get_handle  # how read_csv opens a file; we read its head first
 
 from nica_lightning.data.files import cells
 from nica_lightning.data.files.cells import is_gap, is_number, unescape
-from nica_lightning.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, survey
-from nica_lightning.data.files.limits import MAX_COLUMNS, MAX_ROWS, check_size, row_limit
+from nica_lightning.data.files.layout import HEAD_ROWS, Layout, Row
+from nica_lightning.data.files.limits import MAX_COLUMNS, MAX_ROWS, check_size
 from nica_lightning.data.files.sheet import Grid, Options, split_cells, trim
 from nica_lightning.errors import NicaError, require
 
+_DAMAGED = (EOFError, RuntimeError, ValueError, csv.Error, lzma.LZMAError, BadZipFile, zlib.error)
 _SEPARATORS = "\t;|,"
 _HEAD_CHARACTERS = 4_000_000
 _LONGEST_LINE = 100 * MAX_COLUMNS
@@ -30,39 +29,27 @@ _LONGEST_LINE = 100 * MAX_COLUMNS
 _CHUNK_CELLS, _CHUNK_ROWS = 1_000_000, 200
 
 
-def _open_zip(path: Path, mode: str, encoding: str) -> IO[str]:
-    files = [f for f in zipfile.Path(path).iterdir() if f.name != "__MACOSX"]
-    require(len(files) == 1 and files[0].is_file(), f"Unpack {path.name}: it is not one table.")
-    return files[0].open("r", encoding=encoding)
-
-
-COMPRESSED: dict[str, Any] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _open_zip,
-}
-
-
 def read_text(path: Path, options: Options) -> Grid:
     """Read a text table, whose first lines show its separator, header and decimal mark."""
-    opener = COMPRESSED.get(path.suffix.lower(), open)
     try:
-        with opener(path, "rt", encoding=options.encoding or "utf-8") as file:
-            return _read(file, path.name, options)
-    except UnicodeError:
+        with get_handle(path, "r", encoding=options.encoding, compression="infer") as opened:
+            opened.handle.reconfigure(newline=None)
+            return _read(opened.handle, path.name, options)
+    except NicaError:
+        raise
+    except (UnicodeError, LookupError):  # the second for an unknown encoding
         raise NicaError(
             f"{path.name} is not {options.encoding or 'UTF-8'} text. Name its encoding: "
             "--data.encoding cp1252 for Excel's CSV in Western Europe and the Americas, utf-16 "
             "for its Unicode Text. Or save it as CSV UTF-8, .xlsx, .parquet or .npy."
         ) from None
-    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, csv.Error) as e:
-        raise NicaError(f"{path.name} is damaged or locked ({e}). Export it again.") from None
+    except _DAMAGED as error:
+        raise NicaError(f"{path.name} is not one whole table ({error}). Export it again.") from None
 
 
 def _read(file: IO[str], name: str, options: Options) -> Grid:
     lines, size = [], 0
-    for line in islice(_lines(file, options.skip_rows, name), HEAD_ROWS):
+    for line in islice(_lines(file, name), options.skip_rows, options.skip_rows + HEAD_ROWS):
         # numpy.savetxt writes its header as a comment.
         lines.append(re.sub(r"^# +(?=[^\W\d])", "", line.strip("\ufeff\n")))
         if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) >= 8:
@@ -73,8 +60,7 @@ def _read(file: IO[str], name: str, options: Options) -> Grid:
     rows, ends = zip(*_split(lines, separator), strict=True)
     check_size(name, 0, max(map(len, rows)))
     header = True if options.header is None and _quotes_names(lines, rows) else options.header
-    rows = tuple(map(options.blanked, rows))
-    layout = find_layout(list(rows), header, name, spaced=separator == " ")
+    layout = Layout(list(map(options.blanked, rows)), header, name, spaced=separator == " ")
     layout.names = layout.names and [unescape(cell) for cell in layout.names]
     row_names = separator == " " or 0 in layout.textual
     if row_names and layout.names and len(layout.names) == layout.width - 1:
@@ -84,37 +70,30 @@ def _read(file: IO[str], name: str, options: Options) -> Grid:
     filled = islice((cell for row in rows[layout.start :] for cell in row if cell), 5000)
     decimal = cells.decimal_mark(filled, options.decimal, name, usual_point=separator != ";")
 
-    layout = replace(layout, start=(0, *ends)[layout.start])  # in lines, where it was in rows
-    most = min(options.max_rows or MAX_ROWS + 1, row_limit(layout.width - 1) + 1)
-    page = _lines(file, options.skip_rows, name)
-    count, filler, advice = survey(page, separator, layout, options.skip_rows, most, name)
-    check_size(name, count, layout.width - 1)
-    _lines(file, options.skip_rows + layout.start, name)
+    layout.start = (0, *ends)[layout.start]  # in lines, where it was in rows
+    page = islice(_lines(file, name), options.skip_rows, None)
+    count, advice = layout.survey(page, separator, options.skip_rows, options.max_rows)
+    file.seek(0)
+    for _ in range(options.skip_rows + layout.start):
+        file.readline()
     try:
         numbers, others = _parse(file, separator, decimal, layout, count)
     except pd.errors.ParserError as error:
-        remedy = "Name every column, and quote any text or number that has the separator in it."
+        remedy = " Name every column, and quote any text or number that has the separator in it."
         raise NicaError(
             f"{name} has a row with too many cells or an unclosed quote, counted from the first "
-            f"data row ({str(error).split('error: ')[-1].strip()}). {advice or remedy}"
+            f"data row ({str(error).split('error: ')[-1].strip()}).{advice or remedy}"
         ) from None
-    return trim(Grid(numbers, others, layout.names, decimal, advice=advice), filler, name)
+    return trim(Grid(numbers, others, layout.names, decimal, advice=advice), name)
 
 
-def _lines(file: IO[str], skipped: int, name: str) -> Iterator[str]:
-    """Move to the end of the first `skipped` lines, and give the others."""
-
-    def bounded() -> Iterator[str]:
-        for count, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), "")):
-            if len(line) == _LONGEST_LINE or count > 4 * MAX_ROWS:
-                raise NicaError(
-                    f"{name}, line {count + 1:,}: too long for a table, or too far down."
-                )
-            yield line
-
+def _lines(file: IO[str], name: str) -> Iterator[str]:
+    """Every line, within limits that even blank ones cannot pass: a small archive may hold many."""
     file.seek(0)
-    next(islice(bounded(), skipped, skipped), None)
-    return bounded()
+    for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
+        if len(line) == _LONGEST_LINE or number > 4 * MAX_ROWS:
+            raise NicaError(f"{name} is too large for a table, at line {number:,}. Use a part.")
+        yield line
 
 
 def _split(lines: list[str], separator: str) -> Iterator[tuple[Row, int]]:
@@ -191,9 +170,8 @@ def _parse(
                 if not faults:
                     continue
             others.setdefault(j, []).append(column.set_axis(range(start, end)))
+    # In a column with a stray word, the other blocks held numbers alone.
     columns = {j: pd.concat(pieces) for j, pieces in others.items() if j < width}
-    for j, column in columns.items():
-        if len(column) < end:  # its other blocks held numbers alone
-            columns[j] = pd.Series(numbers[:end, j], dtype=object)
-            columns[j].loc[column.index] = column.to_numpy(object)
+    for j in columns.keys() - layout.textual:
+        columns[j] = columns[j].astype(object).combine_first(pd.Series(numbers[:end, j]))
     return numbers[:end], columns

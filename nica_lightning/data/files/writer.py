@@ -4,18 +4,22 @@ import csv
 import io
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 
 from nica_lightning.atomic import replacing
 from nica_lightning.data.files.cells import escape, is_gap, is_number
-from nica_lightning.errors import NicaError
+from nica_lightning.errors import NicaError, require
 
-_EXCEL_ROWS = 1_048_575
+_EXCEL_ROWS, _EXCEL_COLUMNS = 1_048_576, 16_384
 _NEEDS_QUOTES = r'[,;|"\t\r\n]'
 
 
@@ -26,12 +30,11 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     values alone.
     """
     path = Path(path).expanduser()
-    write = _WRITERS.get(path.suffix.lower())
-    if write is None:
-        raise NicaError(f"Cannot write {path.name}: end its name in {', '.join(_WRITERS)}.")
+    suffix = path.suffix.lower()
+    require(suffix in _WRITERS, f"Cannot write {path.name}: end its name in {', '.join(_WRITERS)}.")
     try:
         with replacing(path) as draft:
-            write(frame, draft)
+            _WRITERS[suffix](frame, draft)
     except OSError as error:
         raise NicaError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -84,12 +87,9 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    if len(frame) > _EXCEL_ROWS:
-        raise NicaError(
-            f"Excel holds {_EXCEL_ROWS:,} rows, not {len(frame):,}. Write .csv or .parquet."
-        )
-    path.touch()  # fail on a folder that cannot be written before any rows are streamed
-    book = openpyxl.Workbook(write_only=True)
+    fits = len(frame) < _EXCEL_ROWS and frame.shape[1] < _EXCEL_COLUMNS  # beside header and labels
+    require(fits, f"A table of shape {frame.shape} is too large for Excel. Write .csv or .parquet.")
+    book, packed = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
 
     def cell(value: Any) -> Any:
@@ -104,17 +104,25 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
         return text
 
     names, columns = _columns(frame)
-    sheet.append([cell(name) for name in names])
-    for row in zip(*columns, strict=True):
-        sheet.append([cell(value) for value in row])
-    book.save(path)
+    try:
+        for row in chain([names], zip(*columns, strict=True)):
+            sheet.append([cell(value) for value in row])
+        book.save(packed)
+        with ZipFile(packed).open(sheet.path[1:]) as xml:  # lxml hides a failed last write
+            xml.seek(-len(end := b"</worksheet>"), os.SEEK_END)
+            require(xml.read() == end, "it is cut short")
+    except Exception as error:  # the type depends on the XML library that openpyxl has found
+        with suppress(Exception):
+            sheet.close()  # or its streams would fail again, with a traceback, as Python exits
+        remedy = "Free some space there, set TMPDIR to another folder, or write .csv"
+        raise OSError(f"its draft in {gettempdir()} failed ({error}). {remedy}") from error
+    path.write_bytes(packed.getbuffer())
 
 
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     names, columns = _columns(frame)
-    typed = [c.astype("string") if c.dtype == object else c for c in columns]
-    table = pd.DataFrame({n: c.array for n, c in zip(names, typed, strict=True)}, copy=False)
-    table.to_parquet(path, index=False)
+    typed = [(c.astype("string") if c.dtype == object else c).array for c in columns]
+    pd.DataFrame(dict(zip(names, typed, strict=True)), copy=False).to_parquet(path, index=False)
 
 
 def _write_npy(frame: pd.DataFrame, path: Path) -> None:
