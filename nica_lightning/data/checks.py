@@ -12,7 +12,7 @@ from nica_lightning.data.codes import Codes, coded_rows, find_codes
 from nica_lightning.data.columns import check_columns, named, option
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import as_list
-from nica_lightning.errors import NicaError, muted, require, warn
+from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import column_blocks
 
 WILD = 10.0
@@ -47,7 +47,7 @@ class Checks:
         Warns of each row left out and of each column that will make the sources less trustworthy,
         and raises `NicaError` if no fit is possible.
         """
-        rows, codes = self.sound_rows(values, marked_bad)
+        rows, codes = self._sound_rows(values, marked_bad)
         m = values.shape[1]
         if len(rows) < ROWS_PER_COLUMN * m and not self.reduced:
             warn(
@@ -58,10 +58,9 @@ class Checks:
         check_columns(values, rows, self.columns, rank, as_list(self.exclude))
         return rows, codes
 
-    def sound_rows(
+    def _sound_rows(
         self, values: np.ndarray, marked_bad: np.ndarray | None = None
     ) -> tuple[np.ndarray, Codes]:
-        """As `run`, without the checks of columns."""
         check_size("The data", *values.shape)
         require(
             values.shape[1] > 0,
@@ -124,14 +123,6 @@ class Checks:
 def usable_rows(values: np.ndarray, columns: Sequence[str], reduced: bool = False) -> np.ndarray:
     """The indices of the rows to fit on, after all of `Checks`."""
     return Checks(columns, reduced).run(values)[0]
-
-
-def faulty_rows(values: np.ndarray) -> np.ndarray:
-    """Mask the rows of `(n, m)` values that hold a gap, a code or a wild value, in silence."""
-    faulty = np.ones(len(values), dtype=bool)
-    with muted():
-        faulty[Checks([f"x{j + 1}" for j in range(values.shape[1])]).sound_rows(values)[0]] = False
-    return faulty
 
 
 def require_few_columns(m: int) -> None:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nica_lightning.data.checks import faulty_rows, usable_rows
+from nica_lightning.data.checks import usable_rows
 from nica_lightning.data.codes import find_codes
 from nica_lightning.data.files import read_table
 from nica_lightning.errors import NicaWarning
@@ -66,7 +66,6 @@ def test_the_advised_option_leaves_out_the_same_rows(code, share):
     advised = str(caught[0].message).split("--data.na_values")[1][1:]
     gaps = np.isnan(read_table(x, na_values=advised).values).any(axis=1)
     assert np.flatnonzero(~gaps).tolist() == rows.tolist() == list(range(int(share * N), N))
-    np.testing.assert_array_equal(faulty_rows(table.values), gaps)
 
 
 def test_a_value_that_may_be_measured_is_named_and_fitted():
