@@ -88,7 +88,8 @@ def _by_day(prices: pd.DataFrame) -> pd.DataFrame:
     if early.any():
         later = daily.loc[:, early].shift(freq="D")
         daily = daily.loc[:, ~early].join(later, how="outer")[prices.columns].dropna(how="all")
-        moved = f" Those of {listed(list(later.columns))} run from Sunday evening, and are dated a day later."
+        names = listed(list(later.columns))
+        moved = f" Those of {names} run from Sunday evening, and are dated a day later."
     warn(f"The closes have different times of day, and are matched by date.{moved}")
     return daily
 

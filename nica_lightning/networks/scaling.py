@@ -9,6 +9,8 @@ from nica_lightning.networks.rank import independent, lost_to_rounding
 from nica_lightning.observations import thinned
 
 _MOST_ROWS = 100_000
+_MOST_DECADES = 16
+"""Beyond 1e16 and 1e-16, a sum of squares leaves the range of float32."""
 
 
 class Scaling(nn.Module):
@@ -41,6 +43,11 @@ class Scaling(nn.Module):
         unit = torch.from_numpy(np.ldexp(0.5, np.frexp(x.abs().amax(0).numpy())[1]))
         shift = torch.where(varies, (x / unit).mean(0) * unit, x[0])
         deviation = torch.where(varies, (x / unit).std(0, correction=0) * unit, 1.0)
+        require(
+            mode != "none" or bool((deviation.log10().abs() < _MOST_DECADES).all()),
+            "The values are too large or too small for float32, in which a flow is trained. "
+            "Leave --model.standardize true, or change their unit.",
+        )
         z = (x - shift) / deviation
         gram = z.T @ z / len(z)
         keep = torch.from_numpy(

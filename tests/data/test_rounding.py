@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from nica_lightning.errors import NicaError
 from nica_lightning.networks.rank import lost_to_rounding
 from nica_lightning.networks.scaling import Scaling
 
@@ -49,6 +50,8 @@ def test_scaling_does_not_depend_on_the_unit(unit, mode):
     z = scaling(torch.tensor(x * unit))
     np.testing.assert_allclose(z, Scaling.fitted(x, rows, mode)(torch.tensor(x)), atol=1e-9)
     np.testing.assert_allclose(scaling.inverse(z) / unit, x, atol=1e-9)
+    with pytest.raises(NicaError, match=r"--model.standardize true"):
+        Scaling.fitted(x * unit, rows, "none")
 
 
 def test_real_eeg_keeps_its_rank_until_it_is_referenced(shared):
