@@ -10,7 +10,7 @@ from scipy.io import wavfile
 from scipy.stats import ortho_group
 
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.mixings import mix
+from nica_lightning.data.mixings import DISTORTIONS, mix
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.observations import Observations
 
@@ -83,6 +83,21 @@ def segments(labelled, seed):
     for rotation in ortho_group.rvs(5, 3, random_state=np.random.default_rng([seed, 1])):
         found.values = leaky(found.values) @ rotation
     return InMemory(found)
+
+
+def wide(mixing, noise, seed, k=5, channels=20, rows=10_000, tails=None, **sources):
+    """Every layer has all the channels, so the sources lie on a curved surface among them.
+
+    The noise is a share of each channel's deviation: Gaussian, or Student's with `tails` degrees.
+    """
+    rng = np.random.default_rng([seed, 2])
+    x = s = Synthetic("L", k, rows, seed=seed, **sources).read().sources
+    for letter in mixing:
+        left, singular, right = np.linalg.svd(rng.standard_normal((channels, x.shape[1])), False)
+        y = x @ (left * singular**0.7 @ right).T
+        x = DISTORTIONS[letter](1.2 * (y - y.mean(0)) / y.std(0), rng.uniform(size=channels))
+    errors = rng.standard_t(tails, x.shape) if tails else rng.standard_normal(x.shape)
+    return InMemory(Observations(x + noise * x.std(0) * errors, sources=s))
 
 
 TASKS = {

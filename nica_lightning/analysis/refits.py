@@ -100,6 +100,9 @@ class Refitter:
 
 def _settings(model: Model) -> dict[str, Any]:
     """A flow that ignores the rows' order, as all of version 0.1 do, is refitted without it."""
+    settings = dict(model.arguments)
     if type(model) is Flow and model.built and not model.density.looks_back:
-        return model.arguments | {"dynamics": "none"}
-    return model.arguments
+        settings["dynamics"] = "none"
+    if settings.get("n_components") == "auto":  # Sources are compared one to one.
+        settings["n_components"] = len(model.order)
+    return settings

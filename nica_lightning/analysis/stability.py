@@ -32,6 +32,7 @@ def assess(
     of its own. `options` are for Lightning's `Trainer`.
     """
     require(0 < refits <= MOST_REFITS, f"refits must be 1 to {MOST_REFITS}, not {refits}.")
+    data.reduced = model.reduces
     refitter = Refitter(data, seed, **options)
     dynamics = model.summary().get("dynamics", [])
     if isinstance(model, Flow):
@@ -86,7 +87,7 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     if not isinstance(model, Flow) or "gain_over_linear" in summary or not summary["normalised"]:
         return {}
     # Models that set redundant columns aside in different ways have densities in different units.
-    if len(rows) < _STRETCHES or model.density.channels < len(model.scaling.shift):
+    if len(rows) < _STRETCHES or len(model.scaling.scale) < len(model.scaling.shift):
         return {}
     settings = Flow("learned", n_components=len(model.order), max_depth=0)
     linear = refitter.refit(settings, WHOLE, 0, limited=False)

@@ -47,6 +47,7 @@ class Model(Part, LightningModule):
         monitor: A logged validation loss; the weights at its lowest are the ones that are kept.
             `None` keeps the last.
         epochs: How long to train if the Trainer does not say; -1 if the model stops by itself.
+        reduces: It has been asked for fewer sources than columns, so the table may be wide.
         chunk_rows: How many rows go through the model at once outside training.
     """
 
@@ -68,6 +69,10 @@ class Model(Part, LightningModule):
         self.spearman = MCC("spearman", sync_on_compute=False)
         for name in ("order", "sign", "median"):
             self.register_buffer(name, torch.empty(0))
+
+    @property
+    def reduces(self) -> bool:
+        return False
 
     # What a subclass defines
 

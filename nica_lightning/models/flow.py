@@ -14,18 +14,25 @@ from nica_lightning.networks import flow_network
 from nica_lightning.networks.dense import flow_activation
 from nica_lightning.networks.density import Density
 from nica_lightning.networks.scaling import Scaling
-from nica_lightning.observations import Data
+from nica_lightning.observations import Data, thinned
 from nica_lightning.randomness import generator
 from nica_lightning.registry import Spec
 from nica_lightning.rows import Rows
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.fisher import FisherSolver
 from nica_lightning.solvers.ranks import Ranks
+from nica_lightning.solvers.surface import SurfaceSolver
 from nica_lightning.sources.choice import Choices
+from nica_lightning.surfaces import preparation
+from nica_lightning.surfaces.base import KINDS, Surface
+from nica_lightning.surfaces.kinds import build_surface
+from nica_lightning.surfaces.plane import Plane
+from nica_lightning.surfaces.projection import Projection
 from nica_lightning.theory import Theory
 
 _MOST_DRAWS_PER_SAMPLE = 1000
 _LOGGED_ROWS = 2048  # For `train_loss` after a solver's round, which should cost less than it.
+_CHUNK_VALUES = 16_000_000  # Outside training, a wide table goes through in fewer rows at once.
 _NEED_FISHER = (
     "need the default flow: the learned activation, a dense or linear network and no fixed depth."
 )
@@ -38,8 +45,9 @@ class Flow(Model):
         prior: A registered prior, or `auto` to choose one by held-out likelihood.
         activation: A registered invertible activation.
         network: The function class, such as `dense` or `linear`.
-        n_components: The number of sources. The default is one for each column; with fewer, the
-            rest is modelled as Gaussian noise.
+        n_components: The number of sources. The default is one for each column. With fewer, the
+            rows are taken to lie near a plane or a curved surface, and the rest is noise. `auto`
+            chooses the number by held-out likelihood.
         max_depth: The most nonlinear blocks that a fit may use; 0 gives a linear model.
         solver: `fisher` chooses depth and prior and stops by itself; it needs the learned
             activation in a dense or linear network. `adam` trains a network of fixed depth on
@@ -53,7 +61,9 @@ class Flow(Model):
     """
 
     scaling: Scaling
+    surface: Surface | None
     density: Density
+    evidence: list[dict[str, Any]]
     _saved: dict[str, Any] | None
     dynamics: str | None = None  # For pickles of format 1.
 
@@ -62,7 +72,7 @@ class Flow(Model):
         prior: Spec = "auto",
         activation: Spec = "learned",
         network: str = "dense",
-        n_components: int | None = None,
+        n_components: int | Literal["auto"] | None = None,
         max_depth: int = 8,
         solver: Literal["auto", "fisher", "adam"] = "auto",
         depth: int | None = None,
@@ -72,7 +82,11 @@ class Flow(Model):
         dynamics: Literal["auto", "none"] | None = None,
     ) -> None:
         super().__init__()
-        require(n_components is None or n_components > 0, "n_components must be 1 or more.")
+        require(
+            n_components in (None, "auto")
+            or (not isinstance(n_components, str) and n_components > 0),
+            f"n_components must be 1 or more, or auto, not {n_components!r}.",
+        )
         require(max_depth >= 0 and (depth or 0) >= 0, "depth and max_depth must be 0 or more.")
         require((depth or 0) <= max_depth, f"depth is {depth}: raise max_depth, now {max_depth}.")
         require(lr > 0, f"lr must be positive, not {lr}.")
@@ -95,6 +109,15 @@ class Flow(Model):
         self.use_solver(can_grow and solver != "adam")
         require(dynamics in (None, "auto", "none"), f"dynamics is auto or none, not {dynamics!r}.")
         require(dynamics != "auto" or not self.automatic_optimization, f"Dynamics {_NEED_FISHER}")
+        require(
+            n_components != "auto" or self.searches,
+            f"Choices of n_components {_NEED_FISHER}",
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "surface"):  # A pickle of format 1 or 2.
+            self.surface, self.evidence = None, []
 
     def use_solver(self, wanted: bool) -> None:
         """Train by `make_solver`, one round an epoch, or else by Adam."""
@@ -107,11 +130,24 @@ class Flow(Model):
         labels = 1 + max(int(part.label.max()) for part in rows.values() if len(part))
         choices = Choices(self.prior, time, labels if labels > 1 else 0)
         most = 0 if self.network == "linear" else self.max_depth
-        return FisherSolver(self.density, rows, ranks, seed, self.continued, choices, most)
+        common = (self.density, rows, ranks, seed, self.continued, choices, most)
+        counting = self.n_components == "auto" and not self.continued
+        if self.surface is None and not counting:
+            return FisherSolver(*common)
+        return SurfaceSolver(self.surface, *common, counting, isinstance(self.scaling, Projection))
+
+    @property
+    def searches(self) -> bool:
+        """Whether the solver chooses the model's form."""
+        return not self.automatic_optimization
 
     @property
     def takes_labels(self) -> bool:
-        return not self.automatic_optimization
+        return self.searches
+
+    @property
+    def reduces(self) -> bool:
+        return self.n_components is not None or (self.built and self.surface is not None)
 
     @property
     def keeps_geometry(self) -> bool:
@@ -121,18 +157,19 @@ class Flow(Model):
     # Building
 
     def prepare(self, data: Data) -> None:
-        values, rows = data.observations.values, data.rows["train"]
+        values = data.observations.values
         require(values.ndim == 2, "A flow needs a table. For images use --config images.yaml.")
         mode = "none" if not self.standardize else "alike" if self.keeps_geometry else "each"
-        scaling = Scaling.fitted(values, rows, mode)
-        columns, kept = values.shape[1], len(scaling.scale)
-        sources = self.n_components or kept
-        require(sources <= columns, f"n_components is {sources}, but there are {columns} columns.")
-        if kept < (self.n_components or columns):
-            warn(f"Only {kept} of {columns} columns vary independently: fitting {kept} sources.")
+        scaling, sources, evidence = preparation.prepare(
+            data, self.n_components, mode, self.searches
+        )
+        kept, projected = len(scaling.scale), isinstance(scaling, Projection)
+        structure = {"shape": [values.shape[1]], "kept": kept, "sources": sources}
+        if self.searches and (sources < kept or projected):
+            structure["surface"] = Plane(kept, sources).layout
         layout = {"prior": "laplace" if self.prior == "auto" else self.prior, "depth": self.depth}
-        self.build({"shape": [columns], "kept": kept, "sources": min(sources, kept), **layout})
-        self.scaling = scaling
+        self.build(structure | layout)
+        self.scaling, self.evidence = scaling, evidence
         self.density.network.randomise()
         if self.density.reduction is not None:
             self.density.reduction.fit(scaling(torch.tensor(self.probe_rows(data))))
@@ -141,21 +178,29 @@ class Flow(Model):
         layout = dict(structure)
         (columns,), kept, sources = layout.pop("shape"), layout.pop("kept"), layout.pop("sources")
         self.findings = dict(layout.pop("findings", {}))
-        self.scaling = Scaling(columns, kept)
-        self.density = Density(kept, sources, self.network, self.activation, **layout).double()
+        self.evidence = list(layout.pop("evidence", []))
+        self.scaling = (Projection if layout.pop("projected", False) else Scaling)(columns, kept)
+        self.chunk_rows = min(Model.chunk_rows, _CHUNK_VALUES // columns)
+        surface = layout.pop("surface", None)
+        self.surface = build_surface(kept, **surface).double() if surface else None
+        channels = sources if surface else kept
+        self.density = Density(channels, sources, self.network, self.activation, **layout).double()
 
     def structure(self) -> dict[str, Any]:
         return {
             "shape": [len(self.scaling.shift)],
-            "kept": self.density.channels,
+            "kept": len(self.scaling.scale),
+            "projected": isinstance(self.scaling, Projection),
+            "surface": self.surface.layout if self.surface else None,
             "sources": self.density.sources,
             "findings": self.findings,
+            "evidence": self.evidence,
             **self.density.layout,
         }
 
     def finish(self, data: Data) -> None:
         # Training is quicker in float32; in float64 a round trip is exact to the eye.
-        self.density.double()
+        self.double()
         if self.solver is not None and not self.solver.finished:
             self.findings["cut_short"] = True
             warn(
@@ -172,17 +217,36 @@ class Flow(Model):
 
     def scaled(self, x: Tensor) -> Tensor:
         """Rows in the data's units as the density takes them."""
-        return self.scaling(x).to(self.density.dtype)
+        x = self.scaling(x)
+        return (self.surface.encode(x) if self.surface else x).to(self.density.dtype)
+
+    def unscaled(self, z: Tensor, noisy: bool = False) -> Tensor:
+        """The inverse of `scaled`, with fresh noise or without any."""
+        x = self.scaling.inverse(self.surface.decode(z, noisy) if self.surface else z)
+        projection = self.scaling if isinstance(self.scaling, Projection) else None
+        return x + projection.sample_rest(len(x)) if noisy and projection else x
 
     def encode(self, x: Tensor) -> Tensor:
         return self.density(self.scaled(x))[0]
 
     def decode(self, z: Tensor) -> Tensor:
-        return self.scaling.inverse(self.density.inverse(z.to(self.density.dtype)))
+        return self.unscaled(self.density.inverse(z.to(self.density.dtype)))
 
-    def log_prob(self, x: Tensor) -> Tensor:
-        """The log-density `(n,)` of rows in the data's own units."""
-        return self.density.log_prob(self.scaled(x)) + self.scaling.logdet
+    def log_prob(self, x: Tensor, quick: bool = False) -> Tensor:
+        """The log-density `(n,)` of rows in the data's own units.
+
+        On a curved surface it is a lower bound, and a looser one if `quick`.
+        """
+
+        def of_coordinates(z: Tensor) -> Tensor:
+            return self.density.log_prob(z.to(self.density.dtype))
+
+        scaled, rest = self.scaling(x), self.scaling.logdet
+        if isinstance(self.scaling, Projection):
+            rest = rest + self.scaling.log_rest(x)
+        if self.surface is None:
+            return of_coordinates(scaled) + rest
+        return self.surface.log_prob(scaled, of_coordinates, quick) + rest
 
     def sample_latents(self, n: int) -> Tensor:
         draws = self.density.prior.sample((n, self.density.sources))
@@ -204,20 +268,34 @@ class Flow(Model):
             found, drawn = found + len(kept[-1]), drawn + size
         if found < drawn:
             warn(f"Rejected {1 - found / drawn:.2%} of the draws, which have no preimage.")
-        return self.scaling.inverse(torch.cat(kept)[:n])
+        return self.unscaled(torch.cat(kept)[:n], noisy=True)
 
     def theory(self) -> Theory:
-        return self.density.theory()
+        theory = self.density.theory(curved=self.depth_in_use > self.density.depth)
+        if self.depth_in_use > self.density.depth and theory.promise == "identifiable":
+            return Theory(theory.promise, f"{theory.reason}, as far as the noise is small")
+        return theory
+
+    @property
+    def depth_in_use(self) -> int:
+        """The nonlinear blocks of the surface and the density together."""
+        return self.density.depth + (self.surface.depth if self.surface else 0)
 
     def summary(self) -> dict[str, Any]:
         prior = self.density.layout["prior"]
-        return {
-            "depth": self.density.depth,
+        summary = {
+            "depth": self.depth_in_use,
             "prior": registry.split(prior)[0] if isinstance(prior, str | dict) else repr(prior),
             "dynamics": list(self.density.dynamics.steps) if self.density.dynamics else [],
             "normalised": self.density.network.onto,
             **self.findings,
         }
+        if self.surface is not None:
+            summary["surface"] = KINDS[self.surface.depth]
+            summary["score_is_bound"] = not self.surface.exact
+        if evidence := self.evidence + summary.get("n_components_evidence", []):
+            summary["n_components_evidence"] = evidence
+        return summary
 
     # Training
 
@@ -278,7 +356,8 @@ class Flow(Model):
     def _scaled_rows(self, data: Data, index: np.ndarray) -> Rows:
         values, position = data.observations.values, torch.tensor(index, device=self.device)
         chunks = np.array_split(index, len(index) // self.chunk_rows + 1)
-        x = torch.cat([self.scaled(torch.tensor(values[c], device=self.device)) for c in chunks])
+        parts = (self.scaling(torch.tensor(values[c], device=self.device)) for c in chunks)
+        x = torch.cat([part.to(self.density.dtype) for part in parts])
         labels = data.observations.condition
         label = 0 * index if labels is None else labels[index]
         return Rows(x, position, torch.tensor(label, device=self.device))
@@ -289,32 +368,37 @@ class Flow(Model):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor | None:
         if self.solver is not None:
             self.solver.advance()
+            if isinstance(self.solver, SurfaceSolver):
+                self.surface, self.density = self.solver.surface, self.solver.density
             # Lightning counts steps through its stand-in for an optimiser, which does nothing else.
             self.optimizers().step()  # type: ignore[union-attr]
             self.findings = self.solver.findings()
             self.trainer.should_stop |= self.solver.finished
             return None
-        loss = -self.density.log_prob(self.scaled(batch["x"])).mean() * batch["weight"]
+        loss = -self.log_prob(batch["x"]).mean() * batch["weight"]
         # One `self.log` costs as much as the step itself, so the epoch's mean is kept by hand.
         self._loss_sum, self._steps = self._loss_sum + loss.detach(), self._steps + 1
         return loss
 
     def on_train_epoch_end(self) -> None:
         if self.solver is not None:
-            rows = self.solver.rows["train"].thinned(_LOGGED_ROWS)
+            data: Data = self.trainer.datamodule  # type: ignore[attr-defined]
+            rows = thinned(data.rows["train"], min(_LOGGED_ROWS, self.chunk_rows))
             with torch.no_grad():
-                loss = -self.density.log_prob(rows.x).mean()
-            self.log("depth", float(self.density.depth), sync_dist=True)
+                x = torch.tensor(data.observations.values[rows], device=self.device)
+                loss = -self.log_prob(x, quick=True).mean()
+            self.log("depth", float(self.depth_in_use), sync_dist=True)
         else:
             loss = self._loss_sum / max(self._steps, 1)
-        self.log("train_loss", loss - self.scaling.logdet, sync_dist=True)
+        self.log("train_loss", loss, sync_dist=True)
 
     def evaluate(self, stage: str, batch: dict[str, Tensor]) -> None:
         """Log `{stage}_loss`, the negative log-likelihood of a row, and the other figures."""
-        s, rest = self.density(self.scaled(batch["x"]))
-        log_prob = self.density.prior.log_prob(s).sum(-1) + rest + self.scaling.logdet
-        self.log(f"{stage}_loss", -log_prob.mean(), batch_size=len(s))
-        self.log_mcc(stage, s, batch)
+        x = batch["x"]
+        log_prob = self.log_prob(x, quick=self.solver is not None)
+        self.log(f"{stage}_loss", -log_prob.mean(), batch_size=len(x))
+        if "s" in batch:
+            self.log_mcc(stage, self.encode(x), batch)
 
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         self.evaluate("val", batch)

@@ -85,7 +85,7 @@ class OCTFlow(Flow):
         self.l1 = L1Error(align=True, sync_on_compute=False)
 
     @property
-    def takes_labels(self) -> bool:
+    def searches(self) -> bool:
         return False
 
     @property
@@ -95,7 +95,7 @@ class OCTFlow(Flow):
     def prepare(self, data: Data) -> None:
         shape = data.observations.values.shape
         require(
-            len(shape) != 2 or (self.n_components or shape[1]) <= _MOST_SOURCES,
+            len(shape) != 2 or int(self.n_components or shape[1]) <= _MOST_SOURCES,
             f"An OCT flow fits at most {_MOST_SOURCES} sources, since each row has a Jacobian. "
             "Ask for fewer with --model.n_components.",
         )

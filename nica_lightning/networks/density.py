@@ -154,11 +154,13 @@ class Density(nn.Module):
         """Sources to scaled rows, with fresh noise or without any."""
         return mix_through(self.layers, self.prior.from_support(s), noisy)
 
-    def theory(self) -> Theory:
-        """What theory promises for this network and prior."""
+    def theory(self, curved: bool = False) -> Theory:
+        """What theory promises for this network and prior, perhaps on a `curved` surface."""
         if self.dynamics is not None:
-            return self.dynamics.theory(self.depth)
+            return self.dynamics.theory(self.depth + curved)
         prior = self.prior
+        if curved:
+            return kink_theory(prior.kinks, prior.bounded, analytic=True)
         learned = self.front is not None or any(
             isinstance(layer, LearnedMap) for layer in getattr(self.network, "maps", [])
         )

@@ -49,7 +49,7 @@ def channel_maps(model: Model, sources: np.ndarray) -> dict[int, tuple[np.ndarra
 
     The values span the central 99% of the rows that have these `sources`.
     """
-    if not isinstance(model, Flow) or model.density.front is None:
+    if not isinstance(model, Flow) or model.surface is not None or model.density.front is None:
         return {}
     ends = np.nanquantile(model.in_chunks(model.to_data, sources), [0.005, 0.995], axis=0)
     grid = np.linspace(ends[0], ends[1], _MAP_POINTS)

@@ -93,6 +93,10 @@ class Search:
         A learned one can stand in for a missing block, and so leads a deep fit astray.
         """
         self.leader = self.linear = yield from self._linear(self.choices)
+        if self.choices.free and self.choices.blurred:
+            rival = yield _with_learned_prior(self.linear)
+            plain = rival["promise"] < settings.BLURRED_GAIN * rival["sources"]
+            self.choices = replace(self.choices, plain=plain)
         if earlier is not None:
             self._offer((yield Trial("resuming", earlier, None, settings.SETTLING_STEPS)))
         yield from self._grow(self.leader)

@@ -115,3 +115,27 @@ DIRECTIONS_PER_SOURCE, DIRECTION_STEPS = 2, 8
 """Random directions that climb the score statistic, and their steps."""
 LEAST_NOVELTY = 0.04
 """The squared sine by which a direction must leave the span of those chosen before."""
+
+# Surfaces, for fewer sources than channels
+
+LEAST_BENDING = 0.05
+"""A VAE is tried if a plane's noise, predicted from its coordinates, gains this much."""
+SURFACE_GAIN = 0.1
+"""A more curved surface must gain this much. Two short fits of one kind differ by about that."""
+LATENT_GAIN = 0.2
+"""The same for a further latent. A needless one mostly loses; a source gains a nat or more."""
+BLURRED_GAIN = 0.05
+"""For each source, what a learned prior must gain in a linear model of a VAE's latents. Noise and
+the VAE's own distortion give Laplace sources up to 0.03, and blocks fitted under a learned prior
+then lose their way."""
+FEWEST_SURFACE_ROWS, MOST_LATENTS = 500, 32
+"""With fewer training rows, or more sources, the networks are no match for a plane."""
+SURFACE_ROWS, SCORED_ROWS = 100_000, 2000
+"""The most rows that a surface is fitted to, and the most held-out rows that score it."""
+SURFACE_PROBE_STEPS, SURFACE_STEPS, SURFACE_EPOCHS = 400, 2500, 100
+"""To compare kinds and sizes; for the winner; and the most passes over a short table."""
+SURFACE_BATCH, SURFACE_WARM_UP = 256, 50
+SURFACE_RATE, FOLLOWING_RATE = 1e-2, 2e-3
+"""For a new VAE, and for one that follows new rows and should keep its latents."""
+SURFACE_STARTS = 3
+"""Of FastICA. On a curved surface one start in several ends in a poor optimum."""

@@ -31,20 +31,25 @@ class Choices:
         prior: A registered prior, or `auto`.
         time: The order of the rows may be used.
         labels: The number of labels, or 0.
+        blurred: The rows are a VAE's latents, so their shapes are not quite the sources' own.
+        plain: The search has ruled out a learned prior.
     """
 
     prior: Spec
     time: bool
     labels: int
+    blurred: bool = False
+    plain: bool = False
 
     @property
     def free(self) -> bool:
-        return self.prior == "auto"
+        """Whether a learned prior may be tried."""
+        return self.prior == "auto" and not self.plain
 
     def prior_for(self, dynamics: dict[str, Any] | None) -> Spec:
         """The prior to start with. Innovations may be Gaussian, which Student's t includes."""
         plain = {"class_path": "student_t", "init_args": {"df": None}} if dynamics else "laplace"
-        return plain if self.free else self.prior
+        return plain if self.prior == "auto" else self.prior
 
     def shown(self, s: Tensor, rows: Rows) -> dict[str, Any]:
         """Arguments for `Dynamics`, of the parts for which sources `s`, `(n, k)`, give evidence."""

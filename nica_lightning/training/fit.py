@@ -81,6 +81,7 @@ def fit(
         warn(f"{init_from} is gone, so the sources keep its order without being matched to it.")
     elif init_from is not None:
         earlier = _start_from(model, data, init_from, resumed=saved is not None)
+    data.reduced = model.reduces
     if run_dir is not None:
         parts = {"model": registry.spec_of(model), "data": checkpoint.data_spec(data)}
         config = parts | (config or {})

@@ -1,0 +1,219 @@
+"""Which surface the rows lie near, and of how many dimensions.
+
+Like the flow's search, this is a generator. It yields each piece of work that it wants and is sent
+the result, so sending it the saved results again brings it back to where it was.
+"""
+
+import math
+from collections.abc import Callable, Generator
+from functools import partial
+from statistics import fmean, stdev
+from typing import Any, NamedTuple, TypedDict
+
+import torch
+from torch import Tensor
+
+from nica_lightning.randomness import drawing, generator
+from nica_lightning.solvers import settings, variational
+from nica_lightning.surfaces import evidence
+from nica_lightning.surfaces.base import KINDS, Surface
+from nica_lightning.surfaces.curved import Curved
+from nica_lightning.surfaces.factors import is_testable
+from nica_lightning.surfaces.kinds import build_surface
+from nica_lightning.surfaces.plane import Plane
+
+
+class Found(TypedDict):
+    """A surface, and the mean log-likelihood in each of a few runs of validation and test rows."""
+
+    layout: dict[str, Any]
+    weights: dict[str, Tensor]
+    val: list[float]
+    test: list[float]
+
+
+class Job(NamedTuple):
+    activity: str
+    run: Callable[[], Any]
+
+
+Plan = Generator[Job, Any, Found]
+
+
+class SurfaceSearch:
+    """Keeps a plane unless held-out rows clearly prefer a curved surface.
+
+    Args:
+        x: The `train`, `val` and `test` rows, on the CPU.
+        max_depth: The most that a surface may count for.
+        components: The channels are principal components, and not the table's columns.
+
+    Attributes:
+        findings: Plain values for the run's summary.
+        counts: The evidence for each number of latents that was tried.
+    """
+
+    def __init__(self, x: dict[str, Tensor], max_depth: int, components: bool) -> None:
+        self.x, self.components = x, components
+        self.channels, rows = x["train"].shape[1], len(x["train"])
+        self.max_depth = min(max_depth, len(KINDS) - 1)
+        self.most = min(self.channels - 1, settings.MOST_LATENTS, rows // settings.ROWS_PER_SOURCE)
+        if not self.max_depth or rows < settings.FEWEST_SURFACE_ROWS:
+            self.most = 0
+        self.findings: dict[str, Any] = {}
+        self.counts: list[dict[str, Any]] = []
+
+    def fresh(self, k: int, counting: bool) -> Plan:
+        """For `k` sources. If `counting`, that many suit a plane, and a curve may need fewer."""
+        flat = self.plane(k)
+        guesses = [k]
+        if counting:  # Kaiser's rule: the components with more than the mean variance.
+            variances = torch.linalg.eigvalsh(
+                self._standard(self.x["train"]).T.cov().view(self.channels, -1)
+            )
+            guesses = sorted({k, min(k, int((variances > variances.mean()).sum()), self.most)})
+        for guess in guesses:
+            if not 0 < guess <= self.most:
+                continue
+            bent = yield Job("looking for curvature", partial(self._curvature, guess))
+            if _clear(bent, [0.0] * len(bent), settings.LEAST_BENDING):
+                curved = yield from self._curved(guess, k if counting else None)
+                return curved or flat
+        return flat
+
+    def continued(self, earlier: Found) -> Plan:
+        """Move a curved surface to new rows. A plane stays, so that its sources keep their span."""
+        if earlier["layout"]["exact"]:
+            return earlier
+        return (yield Job("following the data", partial(self._follow, earlier)))
+
+    def plane(self, k: int) -> Found:
+        return described(Plane.fitted(torch.cat([self.x["train"], self.x["val"]]), k))
+
+    def _curved(self, k: int, limit: int | None) -> Generator[Job, Any, Found | None]:
+        """The best curved surface, if it beats a plane. With a `limit`, choose `k` up to that."""
+        probe = yield self._probe(k, self.max_depth)
+        if limit is not None:
+            probe = yield from self._count(probe, min(limit, self.most))
+            if not is_testable(self.channels, k := probe["layout"]["sources"]):
+                return None  # Any rows lie near a surface with so little room around it.
+        if self.max_depth > 1 and not self.components:
+            simpler = yield self._probe(k, 1)
+            probe = probe if _clear(probe["val"], simpler["val"]) else simpler
+        # The rivals have correlated noise, and heavy tails in each channel on its own.
+        planes = [(yield Job("linear model", partial(self._flat, k))), (yield self._probe(k, 0))]
+        linear = max(planes, key=lambda each: fmean(each["val"]))
+        if not _clear(probe["val"], linear["val"]):
+            return None
+        depth = probe["layout"]["depth"]
+        job = partial(self._train, k, depth, settings.SURFACE_STEPS, probe)
+        final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
+        final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
+        if len(final["test"]) > 1:
+            mean, error = _gain(final["test"], linear["test"])
+            if mean < 0:
+                self.findings["depth_refused"] = "test_rows"
+                return None
+            self.findings |= {"gain_over_linear": mean, "gain_over_linear_se": error}
+            self.findings["nonlinearity_helped"] = mean > 2 * error
+        return final
+
+    def _count(self, best: Found, limit: int) -> Plan:
+        """Add latents while each gains clearly; if the first does not, drop those that do not."""
+        tried, first = [best], best["layout"]["sources"]
+        for step in (1, -1):
+            while 0 < (k := best["layout"]["sources"] + step) <= limit:
+                tried.append((yield self._probe(k, self.max_depth)))
+                fewer, more = (best, tried[-1])[::step]
+                if _clear(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
+                    break
+                best = tried[-1]
+            if best["layout"]["sources"] != first:
+                break
+        top = max(fmean(each["val"]) for each in tried)
+        self.counts = [
+            {
+                "model": KINDS[self.max_depth],
+                "n_components": each["layout"]["sources"],
+                "log_likelihood": fmean(each["val"]) - top,
+            }
+            for each in sorted(tried, key=lambda each: each["layout"]["sources"])
+        ]
+        return best
+
+    def _probe(self, k: int, depth: int) -> Job:
+        job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS)
+        return Job(f"trying {k} sources ({KINDS[depth]})", job)
+
+    # The work
+
+    def _standard(self, x: Tensor) -> Tensor:
+        return x / self._unit(x)
+
+    def _unit(self, x: Tensor) -> Tensor:
+        """Components keep their sizes, so that the many small ones do not drown the sources."""
+        return x.std(0).max().repeat(self.channels) / 2 if self.components else x.std(0)
+
+    def _curvature(self, k: int) -> list[float]:
+        return _by_stretch(evidence.curvature(self.x["train"], self.x["val"], k))
+
+    def _flat(self, k: int) -> Found:
+        return self._scored(Plane.fitted(self.x["train"], k))
+
+    def _train(self, k: int, depth: int, steps: int, guide: Found | None = None) -> Found:
+        """From linear ICA of the rows or, better, of the coordinates that a `guide` gives them."""
+        x = self.x["train"]
+        if guide is None:
+            z = variational.rough_coordinates(x, k, self.components)
+        else:
+            z = restored(guide, self.channels).encode(x).detach()
+        with drawing():
+            surface = Curved(self.channels, k, depth)
+        surface.start_at(x, variational.unmixed(z, generator()), self._unit(x))
+        steps = min(steps, settings.SURFACE_EPOCHS * len(x) // settings.SURFACE_BATCH)
+        variational.train(surface, x, steps, settings.SURFACE_RATE, generator())
+        return self._scored(surface)
+
+    def _follow(self, earlier: Found) -> Found:
+        surface = restored(earlier, self.channels)
+        assert isinstance(surface, Curved)
+        steps, rate = settings.SURFACE_PROBE_STEPS, settings.FOLLOWING_RATE
+        variational.train(surface, self.x["train"], steps, rate, generator())
+        return described(surface)
+
+    def _scored(self, surface: Surface) -> Found:
+        val, test = (
+            self.x[part][:: len(self.x[part]) // settings.SCORED_ROWS + 1]
+            for part in ("val", "test")
+        )
+        scores = evidence.log_likelihoods(surface, self.x["train"], torch.cat([val, test]))
+        found = described(surface)
+        found["val"], found["test"] = map(_by_stretch, scores.split([len(val), len(test)]))
+        return found
+
+
+def described(surface: Surface) -> Found:
+    weights = {name: value.cpu().clone() for name, value in surface.state_dict().items()}
+    return Found(layout=surface.layout, weights=weights, val=[], test=[])
+
+
+def restored(found: Found, channels: int) -> Surface:
+    surface = build_surface(channels, **found["layout"])
+    surface.load_state_dict(found["weights"])
+    return surface
+
+
+def _by_stretch(scores: Tensor) -> list[float]:
+    stretches = scores.tensor_split(max(min(settings.STRETCHES, len(scores)), 1))
+    return [float(stretch.mean()) for stretch in stretches if len(stretch)]
+
+
+def _gain(new: list[float], old: list[float]) -> tuple[float, float]:
+    differences = [a - b for a, b in zip(new, old, strict=True)]
+    return fmean(differences), stdev(differences) / math.sqrt(len(differences))
+
+
+def _clear(new: list[float], old: list[float], least: float = settings.SURFACE_GAIN) -> bool:
+    """Whether `new` gains `least`, and two standard errors."""
+    mean, error = _gain(new, old)
+    return mean > max(least, 2 * error)

@@ -1,0 +1,36 @@
+"""Starting and training a curved surface. Rows are `(n, channels)`, in float32 on the CPU."""
+
+import torch
+from torch import Generator, Tensor
+
+from nica_lightning.solvers import settings
+from nica_lightning.solvers.linear import fastica, whitened
+from nica_lightning.solvers.soap import Soap
+from nica_lightning.surfaces.curved import Curved
+from nica_lightning.surfaces.plane import Plane
+
+
+def rough_coordinates(x: Tensor, k: int, components: bool) -> Tensor:
+    """`k` principal components of `x`. Unless its channels are `components` already, each is first
+    made Gaussian by its ranks, which undoes much of its distortion (Ziehe et al., 2003)."""
+    if not components:
+        x = torch.special.ndtri((x.argsort(0).argsort(0) + 1) / (len(x) + 1))
+    return Plane.fitted(x, k).encode(x).float()
+
+
+def unmixed(z: Tensor, random: Generator) -> Tensor:
+    """FastICA's sources of `z`: of a few starts, those that are the sparsest."""
+    white, k = whitened(z)[0], z.shape[1]
+    starts = torch.randn(settings.SURFACE_STARTS, k, k, generator=random)
+    return min((white @ fastica(white, start).T for start in starts), key=lambda s: s.abs().mean())
+
+
+@torch.enable_grad()
+def train(surface: Curved, x: Tensor, steps: int, rate: float, random: Generator) -> None:
+    """Maximise the ELBO on minibatches. The rate warms up, and falls over the second half."""
+    optimiser, shape = Soap(surface.parameters()), (settings.SURFACE_BATCH, surface.sources)
+    for step in range(steps):
+        rows = torch.randint(len(x), shape[:1], generator=random)
+        uniform = torch.rand(shape, generator=random).clamp_min(2.0**-25)
+        surface.loss(x[rows], uniform).mean().backward()
+        optimiser.step(rate * min((step + 1) / settings.SURFACE_WARM_UP, 1, 2 - 2 * step / steps))

@@ -1,0 +1,82 @@
+"""The curved surface: the Laplace VAE of Manring and Huang, on rows."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nica_lightning.networks.rows import RowAutoencoder
+from nica_lightning.objectives.channels import ChannelNoise
+from nica_lightning.objectives.posterior import Posterior
+from nica_lightning.priors.kinked import Laplace
+from nica_lightning.surfaces.base import LogDensity, Surface
+
+_DRAWS, _QUICK_DRAWS = 32, 2
+"""For each row's bound. Doubling the first gains under a tenth of a nat on the wide benchmarks."""
+_DECODED_ROWS = 8192
+"""At once, to stay in the cache."""
+
+
+class Curved(Surface):
+    """`x = unit · (decode(z) + noise) + mean`. A row's coordinates are its posterior's median."""
+
+    exact = False
+
+    mean: Tensor
+    unit: Tensor
+
+    def __init__(self, channels: int, sources: int, depth: int) -> None:
+        super().__init__(channels, sources)
+        self.net = RowAutoencoder([channels], sources, RowAutoencoder.default_widths, "swish")
+        self.depth = self.net.depth = depth
+        self.noise, self.prior = ChannelNoise(channels), Laplace()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("unit", torch.ones(channels))
+
+    @torch.no_grad()
+    def start_at(self, x: Tensor, sources: Tensor, unit: Tensor) -> None:
+        """Become the linear model of rows `x` with these white `sources`."""
+        self.mean, self.unit = x.mean(0), unit
+        # A standard Laplace source has the variance 2.
+        noise = self.net.start_at(self._scaled(x), math.sqrt(2) * sources)
+        self.noise.log_scale.copy_(noise.log())
+
+    @property
+    def blur(self) -> Tensor:
+        return 2 * (2 * self.net.log_scale).exp()
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return (x.to(self.mean) - self.mean) / self.unit
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.net.encode(self._scaled(x))[0]
+
+    def decode(self, z: Tensor, noisy: bool = False) -> Tensor:
+        x = self.net.decode(z.to(self.mean))
+        return (x + self.noise.sample(len(z)) if noisy else x) * self.unit + self.mean
+
+    def loss(self, x: Tensor, uniform: Tensor) -> Tensor:
+        """The negative ELBO `(n,)` under the Laplace prior. `uniform`, `(n, k)`, drives the draw."""
+        x = self._scaled(x)
+        z, kl = Posterior(self.prior, *self.net.encode(x)).draw(uniform)
+        return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z))
+
+    def log_prob(self, x: Tensor, prior: LogDensity, quick: bool = False) -> Tensor:
+        """The importance-weighted bound (Burda et al., 2016), with draws `zⱼ` from the posterior:
+
+            log p(x) ≳ log meanⱼ p(x | zⱼ) prior(zⱼ) / q(zⱼ | x)
+
+        Every row gets the same evenly spread draws, so that its score depends on it alone.
+        """
+        draws, bounds = _QUICK_DRAWS if quick else _DRAWS, []
+        sobol = torch.quasirandom.SobolEngine(self.sources, scramble=True, seed=0)
+        uniform = sobol.draw(draws).clamp(1e-6, 1 - 1e-6).to(self.mean)
+        offsets = torch.distributions.Laplace(0.0, 1.0, False).icdf(uniform)
+        for rows in self._scaled(x).split(_DECODED_ROWS // draws):
+            loc, log_scale = (part[:, None] for part in self.net.encode(rows))
+            z = (loc + log_scale.exp() * offsets).flatten(0, 1)
+            residual = rows.repeat_interleave(draws, 0) - self.net.decode(z)
+            joint = (self.noise.log_prob(residual) + prior(z)).view(len(rows), draws)
+            posterior = -(offsets.abs() + log_scale + math.log(2)).sum(-1)
+            bounds.append((joint - posterior).logsumexp(1))
+        return torch.cat(bounds) - math.log(draws) - self.unit.log().sum()
