@@ -4,6 +4,7 @@ import copy
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nica_lightning import registry
 from nica_lightning.analysis.stability import as_table, assess
 from nica_lightning.data.arrays import InMemory
+from nica_lightning.data.codes import as_gaps
 from nica_lightning.data.conditions import as_labels, named_labels
 from nica_lightning.data.files import write_table
 from nica_lightning.data.signals import is_raw, read_channels
@@ -253,7 +255,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
             found = self._observations(X, condition)
             if isinstance(X, pd.DataFrame) and X.index.nlevels == 1:
                 found.labels = X.index
-            sources = self._fitted().transform(found)
+            sources = self._fitted().transform(self._without_codes(found))
             rows, name = _as_frame(found)
             table = Table(
                 str(path.absolute() / folder.ROWS),
@@ -358,7 +360,11 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         return rows
 
     def _new_rows(self, X: ArrayLike) -> Observations:
-        return self._fitted().checked(self._observations(X))
+        return self._fitted().checked(self._without_codes(self._observations(X)))
+
+    def _without_codes(self, rows: Observations) -> Observations:
+        codes = dict(self._profile.codes) if self._profile else {}
+        return replace(rows, values=as_gaps(rows.values, codes)) if codes else rows
 
     def _like(self, X: Any, values: np.ndarray) -> Any:
         if is_raw(X):

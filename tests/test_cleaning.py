@@ -246,3 +246,32 @@ def test_a_dropped_source_that_lives_on_in_another_is_reported():
     references.warn_of_leak(SOURCES, rows, [0])
     with pytest.warns(NicaWarning, match=r"at 5\d% of their size"):
         references.warn_of_leak(SOURCES @ [[1, 0.55], [0, 1]], SOURCES @ [[1, 0.55], [0, 1]], [0])
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_a_code_that_the_fit_found_is_a_gap_in_new_rows_and_for_the_filter(tmp_path):
+    coded = BENT.copy()
+    coded[::9, 1] = -9999
+    np.save(tmp_path / "x.npy", coded)
+    options = ["--data.highpass", 0.5, "--data.rate", 100, "--model.max_depth", 0]
+    fitted = load(fit(tmp_path / "x.npy", tmp_path / "run", *options))
+    ica = NonlinearICA(prior="laplace", max_depth=0, random_state=0).fit(coded)
+    for model in (fitted, ica):
+        sources, whole = (
+            np.array(model.transform(coded[:900])),
+            np.array(model.transform(BENT[:900])),
+        )
+        assert np.flatnonzero(np.isnan(sources).any(1)).tolist() == list(range(0, 900, 9))
+        assert np.nanstd(sources - whole) < 0.1 * whole.std()
+
+
+def test_new_input_is_read_by_its_own_options_and_not_cut_by_the_runs(tmp_path):
+    text = pd.DataFrame(BENT, columns=["ä", "b"]).to_csv(index=False)
+    (tmp_path / "own.csv").write_text(text, encoding="utf-8")
+    (tmp_path / "plain.csv").write_text(text, encoding="utf-8")
+    (tmp_path / "excel.csv").write_text(text, encoding="cp1252")
+    options = ["--data.max_rows", 500, "--model.max_depth", 0]
+    run, output = fit(tmp_path / "own.csv", tmp_path / "run", *options), tmp_path / "out.csv"
+    for name, more in (("plain", []), ("excel", ["--data.encoding", "cp1252"])):
+        nica(["clean", run, tmp_path / f"{name}.csv", "--output", output, *more])
+        np.testing.assert_allclose(pd.read_csv(output)[["ä", "b"]], BENT)

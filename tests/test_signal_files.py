@@ -80,6 +80,13 @@ def test_sound_comes_back(name, tmp_path):
     np.testing.assert_allclose(found.table, SOUND, atol=2e-7)
 
 
+@pytest.mark.parametrize("scale", [1e-6, 50])
+def test_flac_neither_clips_nor_rounds_away_what_is_no_sound(scale, tmp_path):
+    with pytest.warns(NicaWarning, match="divided by their peak"):
+        write_channels(Channels("", pd.DataFrame(SOUND * scale), 100), tmp_path / "a.flac")
+    np.testing.assert_allclose(soundfile.read(tmp_path / "a.flac")[0], SOUND / 0.9, atol=1e-3)
+
+
 def test_wav_files_agree_with_scipy(tmp_path):
     wavfile.write(tmp_path / "in.wav", 8000, (SOUND * 2**15).astype(np.int16))
     write_channels(read_channels(tmp_path / "in.wav"), tmp_path / "out.wav")
@@ -142,6 +149,8 @@ def test_limits_are_refused_and_leave_the_old_file(tmp_path, monkeypatch):
         with pytest.raises(NicaError, match=cause):
             write_channels(Channels("", pd.DataFrame(table), rate), path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+    with pytest.raises(NicaError, match=r"as EDF: the eight digits.*\.fif"):
+        write_channels(Channels("", pd.DataFrame(SOUND * 1e-12), 100), tmp_path / "tesla.edf")
     monkeypatch.setattr(channels, "MOST_VALUES", 2000)
     with pytest.raises(NicaError, match="800 samples of 3 channels, past the limit"):
         read_channels(path)

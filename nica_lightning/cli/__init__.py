@@ -20,6 +20,23 @@ _LIGHTNING = {
 }
 
 
+def boolean(text: str) -> bool:
+    return bool(["false", "true"].index(text.lower()))
+
+
+_READING = {
+    "decimal": (str, "MARK"),
+    "dayfirst": (boolean, "true|false"),
+    "header": (boolean, "true|false"),
+    "sheet": (str, "NAME"),
+    "na_values": (str, "VALUES"),
+    "encoding": (str, "NAME"),
+    "skip_rows": (int, "N"),
+    "max_rows": (int, "N"),
+    "rate": (float, "HZ"),
+}
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise NicaError(f"{message}. See `{self.prog} --help`.")
@@ -58,6 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     sample.add_argument("--seed", type=int, default=0, help="chooses the draw (default 0)")
     for added in (transform, reconstruct, clean):
         added.add_argument("source", metavar="INPUT", help="what the run's datamodule reads")
+        group = added.add_argument_group("to read INPUT otherwise than the run's data, as in fit")
+        for name, (kind, shown) in _READING.items():
+            group.add_argument(f"--data.{name}", dest=name, type=kind, metavar=shown)
     for added in (transform, reconstruct, clean, sample):
         added.add_argument("--output", required=True, metavar="FILE", help="where to write")
     stability = command("stability", "judge which sources can be trusted", "trust.stability")

@@ -1,13 +1,21 @@
 """The commands that use a fitted model."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nica_lightning.cli.overwriting import require_safe
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.signals import Channels, require_writable, write_channels, writes_sound
+from nica_lightning.data.new_input import OF_ONE_FILE
+from nica_lightning.data.signals import (
+    Channels,
+    holds_signals,
+    require_writable,
+    write_channels,
+    writes_sound,
+)
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.figures.images import write_images
 from nica_lightning.observations import Observations
@@ -18,15 +26,15 @@ _LOUDEST = 0.9
 """The peak of a source that is written as sound, where 1 clips."""
 
 
-def transform(run: str, source: str, output: str) -> None:
-    fitted = _open(run, output, source)
+def transform(run: str, source: str, output: str, **reading: Any) -> None:
+    fitted = _open(run, output, source, **reading)
     channels = fitted.reader.recording(source)
     sources = fitted.transform(channels or source)
     write_sources(replace(channels, table=sources) if channels else _table(sources, fitted), output)
 
 
-def reconstruct(run: str, source: str, output: str, drop: list[str]) -> None:
-    fitted = _open(run, output, source)
+def reconstruct(run: str, source: str, output: str, drop: list[str], **reading: Any) -> None:
+    fitted = _open(run, output, source, **reading)
     channels = fitted.reader.recording(source)
     rows = fitted.read(channels or source)
     rebuilt = fitted.reconstruct(rows, [name.lower() for name in _listed(drop)])
@@ -38,8 +46,10 @@ def reconstruct(run: str, source: str, output: str, drop: list[str]) -> None:
         _write(channels.with_values(fitted.columns, rebuilt.to_numpy()), output)
 
 
-def clean(run: str, source: str, output: str, drop: list[str], drop_like: list[str]) -> None:
-    fitted = _open(run, output, source)
+def clean(
+    run: str, source: str, output: str, drop: list[str], drop_like: list[str], **reading: Any
+) -> None:
+    fitted = _open(run, output, source, **reading)
     channels, rows = fitted.read_whole(source)
     names: list[str | int] = [name.lower() for name in _listed(drop)]
     if drop_like:
@@ -103,11 +113,17 @@ def _listed(items: list[str]) -> list[str]:
     return [name.strip() for item in items for name in item.split(",") if name.strip()]
 
 
-def _open(run: str, output: str, source: str = "") -> Fitted:
+def _open(run: str, output: str, source: str = "", **reading: Any) -> Fitted:
+    """The run, with the `reading` options that are set in the place of its own."""
     fitted = load(run)
     require_safe(output, run, fitted.data, source)
     if fitted.columns:
         require_writable(output)
+    if given := {name: value for name, value in reading.items() if value is not None}:
+        if given.keys() & OF_ONE_FILE:
+            require(not holds_signals(source), "A recording is read whole, and has no encoding.")
+            given = dict.fromkeys(OF_ONE_FILE) | given | {"path": source}
+        fitted.reader.options = given
     return fitted
 
 

@@ -1,6 +1,7 @@
 """A user's own table or recording."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nica_lightning.data.base import DataModule
 from nica_lightning.data.files import read_matching, read_table
 from nica_lightning.data.files.sheet import Options
 from nica_lightning.data.files.source import read_sheet
+from nica_lightning.data.new_input import options_for
 from nica_lightning.data.signals import Channels, Recording, holds_signals, read_channels
 from nica_lightning.data.signals.filtering import highpassed
 from nica_lightning.data.signals.selection import as_recording, rows_to_apply, rows_to_fit
@@ -103,9 +105,11 @@ class Table(DataModule):
         if holds_signals(source):
             source = self.read_signals(source)
         if isinstance(source, Channels):
-            return self.filtered(rows_to_apply(source, columns, self.na_values))
-        rows = read_matching(source, columns, self.exclude, **self._options())
-        return self.filtered(self._timed(rows))
+            rows: Observations = rows_to_apply(source, columns, self.na_values)
+        else:
+            options = self._options_for(source, columns)
+            rows = self._timed(read_matching(source, columns, self.exclude, **options))
+        return self.filtered(self.without_codes(rows))
 
     def read_signals(self, source: Any) -> Channels:
         """Every channel of a signal file or an MNE `Raw`."""
@@ -117,7 +121,7 @@ class Table(DataModule):
         if named and set(rows.columns) <= set(source.columns):
             return source
         with muted():
-            sheet = read_sheet(source, Options(**self._options()))
+            sheet = read_sheet(source, Options(**self._options_for(source, rows.columns)))
         whole = {n: x.astype(np.int64) for n, x in sheet.numbers.items() if _are_integers(x)}
         columns = {**sheet.numbers, **whole, **sheet.texts, **sheet.written}
         table = pd.DataFrame({name: columns[name] for name in sheet.names})
@@ -137,6 +141,10 @@ class Table(DataModule):
 
     def _timed(self, rows: Observations) -> Observations:
         return rows if self.rate is None else as_recording(rows, self.rate)
+
+    def _options_for(self, source: Any, columns: list[str]) -> dict[str, Any]:
+        read = partial(read_matching, columns=columns, exclude=self.exclude)
+        return options_for(source, self.path, self._options(), read)
 
     def _options(self) -> dict[str, Any]:
         names: tuple[str, ...] = ("decimal", "dayfirst", "header", "sheet", "condition")

@@ -1,16 +1,16 @@
 """What the fitted rows were like, so that rows of another kind are noticed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import torch
 
+from nica_lightning.data.base import DataModule
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.errors import NicaError, muted, warn
 from nica_lightning.models.base import Model
-from nica_lightning.observations import Data
 from nica_lightning.randomness import drawing, seeded
 
 _DRAWS, _DRAWN_VALUES, _FEWEST_DRAWS = 4096, 5_000_000, 256
@@ -20,22 +20,27 @@ _FEWEST_SHIFTED = 20
 
 @dataclass
 class Profile:
-    """Each column's least and greatest value and standard deviation, and the sampling rate."""
+    """Each column's least and greatest value and standard deviation, and the sampling rate.
+
+    `codes` pairs a column's position with the values that stood for a gap in it.
+    """
 
     low: np.ndarray
     high: np.ndarray
     deviation: np.ndarray
     rate: float | None = None
+    codes: list[tuple[int, list[float]]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, rows: np.ndarray, rate: float | None = None) -> Self:
+    def of(cls, rows: np.ndarray) -> Self:
         low, high = rows.min(0), rows.max(0)
         span = np.where(high > low, high - low, 1)  # Squares of the values could overflow.
-        return cls(low, high, ((rows - low) / span).std(0) * span, rate)
+        return cls(low, high, ((rows - low) / span).std(0) * span)
 
     @classmethod
-    def of_training(cls, data: Data) -> Self:
-        return cls.of(Model.probe_rows(data), getattr(data.observations, "rate", None))
+    def of_training(cls, data: DataModule) -> Self:
+        rate, codes = getattr(data.observations, "rate", None), list(data.codes.items())
+        return replace(cls.of(Model.probe_rows(data)), rate=rate, codes=codes)
 
     @classmethod
     def from_plain(cls, stored: Any, columns: int) -> Self:
@@ -43,7 +48,8 @@ class Profile:
         try:
             parts = [np.array(stored[key], float) for key in ("low", "high", "deviation")]
             low, high, deviation = (part.reshape(columns) for part in parts)
-            return cls(low, high, deviation, stored["rate"] and float(stored["rate"]))
+            codes = [(range(columns)[j], [*map(float, x)]) for j, x in stored.get("codes", [])]
+            return cls(low, high, deviation, stored["rate"] and float(stored["rate"]), codes)
         except (LookupError, TypeError, ValueError) as error:
             raise NicaError(
                 "The checkpoint's account of its data is damaged. Fit again."

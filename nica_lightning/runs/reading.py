@@ -27,12 +27,15 @@ class Reader:
         profile: Profile | None,
     ) -> None:
         self.spec, self.columns, self.shape, self.profile = spec, columns, shape, profile
+        self.options: dict[str, Any] = {}
+        """Arguments of the datamodule to change. Set them before anything is read."""
 
     def rows(self, data: Any) -> Observations:
         """The fitted columns of `data`, in their order."""
         if len(self.shape) > 1 and type(self._data).read_input is DataModule.read_input:
             return read_for_model(data, self.shape)
-        return with_index(self._data.read_input(unmasked(data), self.columns), data)
+        rows = self._data.read_input(unmasked(data), self.columns)
+        return with_index(self._data.without_codes(rows), data)
 
     def recording(self, data: Any) -> Channels | None:
         """Every channel of `data`, if it is a recording for a run on tables."""
@@ -54,8 +57,17 @@ class Reader:
 
     @cached_property
     def _data(self) -> DataModule:
-        default = DataModule if len(self.shape) > 1 else Table
-        data: DataModule = registry.build("datamodules", self.spec) if self.spec else default()
+        spec = self.spec
+        if (
+            spec
+            and registry.resolve("datamodules", spec["class_path"]).read_input
+            is not DataModule.read_input
+        ):
+            changed = spec | {"init_args": spec["init_args"] | self.options}
+            data: DataModule = registry.build("datamodules", changed)
+        else:  # It has no reader of its own.
+            data = DataModule() if len(self.shape) > 1 else Table(**self.options)
+        data.codes = dict(self.profile.codes) if self.profile else {}
         if isinstance(data, Table) and self.profile:
             data.rate = data.rate or self.profile.rate  # For new rows that do not give theirs.
         return data

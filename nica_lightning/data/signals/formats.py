@@ -92,7 +92,8 @@ def write_channels(channels: Channels, path: str | Path) -> None:
     # names in a folder beside the target.
     with TemporaryDirectory(".partial", ".", path.parent) as folder:
         draft = Path(folder, path.name[: -len(suffix)] + suffix)
-        with _explained(f"{path.name} ({kind})", f"Cannot write {path.name} as {kind}"):
+        advice = "" if kind == "FIF" else " A .fif file holds any recording."
+        with _explained(f"{path.name} ({kind})", f"Cannot write {path.name} as {kind}", advice):
             FORMATS[suffix].write(channels, draft)
         parts = {part: path.with_name(part.name) for part in Path(folder).iterdir()} | {draft: path}
         for target in parts.values():
@@ -118,7 +119,7 @@ def _read(path: Path, variable: str | None) -> Channels:
             f"{path.name} is one part of a recording in {kind}'s format. Give {header}."
         )
     kind, read, _ = FORMATS[suffix]
-    advice = " It may be cut off or of another format: copy or export it again."
+    advice = " Is it one whole, continuous recording in that format?"
     with _explained(f"{path.name} ({kind})", f"Cannot read {path.name} as {kind}", advice):
         return read(path, variable) if suffix == ".mat" else read(path)
 

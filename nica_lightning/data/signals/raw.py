@@ -10,6 +10,8 @@ from nica_lightning.data.signals.channels import Channels, check_length, extra
 
 # MNE goes by the suffix alone, and would take a BDF's 24-bit samples for an EDF's 16-bit ones.
 _FIRST_BYTE = {".edf": b"0", ".bdf": b"\xff"}
+_FEWEST_STEPS = 256
+"""A channel whose range is written in fewer, as one in tesla would be, has lost its shape."""
 
 
 def from_raw(raw: Any, name: str = "The recording") -> Channels:
@@ -89,13 +91,17 @@ def write_edf(channels: Channels, path: Path) -> None:
     """EDF or BDF, with all of a channel's steps spread over its own range."""
     edfio, raw = extra("edfio"), to_raw(channels)
     raw.export(path, physical_range="channelwise", verbose="warning")
-    triggers = [j for j, kind in enumerate(raw.get_channel_types()) if kind == "stim"]
-    if not triggers:
-        return
-    # Scaled like that, a trigger's 5 would be read as 4.9999, and cut to 4. It gets steps of 1.
     bdf = path.suffix == ".bdf"
     file = (edfio.read_bdf if bdf else edfio.read_edf)(path.read_bytes())
     signals, half = list(file.signals), 2 ** (23 if bdf else 15)
+    triggers = [j for j, kind in enumerate(raw.get_channel_types()) if kind == "stim"]
+    for signal, (name, values) in zip(signals, channels.table.items(), strict=True):
+        steps = int(signal.digital.max()) - int(signal.digital.min())
+        if steps < _FEWEST_STEPS and values.max() > values.min():
+            raise ValueError(f"the eight digits of its header cannot give the range of {name!r}")
+    if not triggers:
+        return
+    # Scaled like that, a trigger's 5 would be read as 4.9999, and cut to 4. It gets steps of 1.
     for j in triggers:
         old, codes = signals[j], signals[j].data.copy()
         codes[: raw.n_times] = raw.get_data([j])[0]

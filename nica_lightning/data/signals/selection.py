@@ -49,8 +49,8 @@ def rows_to_apply(channels: Channels, columns: Sequence[str], na_values: Any = N
     rows = match_columns(
         Observations(channels.table.to_numpy(), list(channels.table.columns)), columns
     )
-    if codes := Options(na_values=na_values).codes:
-        rows.values = np.where(np.isin(rows.values, codes), np.nan, rows.values)
+    for code in Options(na_values=na_values).codes:  # It may have been stored as float32.
+        rows.values = np.where(np.isclose(rows.values, code, 1e-7, 0), np.nan, rows.values)
     if channels.raw is not None and (bad := [n for n in columns if n in channels.raw.info["bads"]]):
         warn(
             f"{channels.name} marks {listed(bad)} as bad, but the model was fitted with them, so "

@@ -11,6 +11,8 @@ from nica_lightning.errors import require, warn
 # What a program writes as the length of the samples when it streams them, and cannot know it.
 _STREAMED = 0x7FFFF000
 _FLAC_CHANNELS = 8
+_FAINTEST = 2.0**-12
+"""A fainter peak, as of an EEG in volts, would use under half of FLAC's 24 bits."""
 
 
 def read_sound(path: Path) -> Channels:
@@ -31,8 +33,9 @@ def write_sound(channels: Channels, path: Path) -> None:
         not flac or values.shape[1] <= _FLAC_CHANNELS,
         f"FLAC holds {_FLAC_CHANNELS} channels, not {values.shape[1]}. Write .wav.",
     )
-    if (peak := np.abs(values).max()) > 1 and flac:
-        warn(f"FLAC ends at 1, so all channels were divided by their peak, {peak:.4g}.")
+    peak = np.abs(values).max()
+    if flac and peak and not _FAINTEST <= peak <= 1:
+        warn(f"FLAC runs from -1 to 1, so the channels were divided by their peak, {peak:.4g}.")
         values = values / peak
     elif peak > 1:
         warn(f"The sound peaks at {peak:.4g}. The file holds that, but a player clips it at 1.")
