@@ -58,11 +58,8 @@ class Reader:
     @cached_property
     def _data(self) -> DataModule:
         spec = self.spec
-        if (
-            spec
-            and registry.resolve("datamodules", spec["class_path"]).read_input
-            is not DataModule.read_input
-        ):
+        kind = registry.resolve("datamodules", spec["class_path"]) if spec else DataModule
+        if spec and kind.read_input is not DataModule.read_input:
             changed = spec | {"init_args": spec["init_args"] | self.options}
             data: DataModule = registry.build("datamodules", changed)
         else:  # It has no reader of its own.
