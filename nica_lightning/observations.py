@@ -26,11 +26,12 @@ def thinned(rows: Rows, most: int) -> Rows:
 
 
 def column_blocks(values: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Copies of `values[rows]`, a few columns at a time and transposed, with their place."""
-    step = max(_BLOCK_CELLS // max(len(rows), 1), 4)
+    """Copies of `values[rows]` for rising `rows`: a few columns, transposed, and their place."""
+    step = max(_BLOCK_CELLS // max(len(values), 1), 4)
     for start in range(0, values.shape[1], step):
         place = slice(start, start + step)
-        yield place, np.ascontiguousarray(values[rows, place].T, dtype=np.float64)
+        block = np.array(values[:, place].T, dtype=np.float64, order="C")
+        yield place, block if len(rows) == len(values) else block.take(rows, axis=1)
 
 
 @dataclass

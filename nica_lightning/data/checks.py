@@ -131,7 +131,8 @@ def require_few_columns(m: int) -> None:
         m <= MOST_SOURCES,
         f"The data has {m:,} columns, past the limit of {MOST_SOURCES:,} for one source each. "
         "Ask for fewer sources with n_components (--model.n_components 10, say), or choose "
-        "columns with --data.columns. If its observations run across the page, transpose it.",
+        "some with --data.columns or --data.tickers. If its observations run across the page, "
+        "transpose it.",
     )
 
 

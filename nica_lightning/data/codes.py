@@ -42,7 +42,7 @@ def find_codes(values: np.ndarray, rows: np.ndarray) -> tuple[Codes, Codes]:
     for place, block in column_blocks(values, rows):
         block.sort()
         starts = np.flatnonzero(np.diff(block, prepend=-np.inf))
-        runs = _Runs(block.flat[starts], np.diff(starts, append=block.size), starts // len(rows))
+        runs = _Runs(block.ravel()[starts], np.diff(starts, append=block.size), starts // len(rows))
         codes, suspects = _at_the_ends(runs)
         codes |= _inside(runs)
         for found, mask in ((sure, codes), (doubtful, suspects & ~codes)):
@@ -110,11 +110,12 @@ def _at_the_ends(runs: _Runs) -> tuple[np.ndarray, np.ndarray]:
 
 def _inside(runs: _Runs) -> np.ndarray:
     """Mask nines that have measurements on both sides, but come far more often than those."""
-    before, after = np.roll(runs.length, 1), np.roll(runs.length, -1)
-    inner = (np.roll(runs.column, 1) == runs.column) & (np.roll(runs.column, -1) == runs.column)
-    inner[[0, -1]] = False
-    frequent = inner & (runs.length > _TAIL * np.maximum(before, after)) & (runs.value < -99)
-    return _spelled(_NINES, runs.value, frequent)
+    at = 1 + np.flatnonzero((runs.length[1:-1] > _TAIL) & (runs.value[1:-1] < -99))
+    inner = runs.column[at - 1] == runs.column[at + 1]
+    frequent = runs.length[at] > _TAIL * np.maximum(runs.length[at - 1], runs.length[at + 1])
+    codes = np.zeros(len(runs.value), dtype=bool)
+    codes[at] = _spelled(_NINES, runs.value[at], inner & frequent)
+    return codes
 
 
 def _spelled(pattern: re.Pattern[str], values: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nica_lightning.data.base import DataModule
+from nica_lightning.data.checks import require_few_columns
 from nica_lightning.data.files import match_columns, read_prices
 from nica_lightning.data.files.sheet import as_list, listed
 from nica_lightning.data.markets import advise_on_listings, comparable_returns
@@ -91,6 +92,8 @@ class Stocks(DataModule):
         left_out = _among(tickers, self.exclude, "The list of tickers")
         tickers = [ticker for ticker in tickers if ticker not in left_out]
         _require_two(tickers, "--data.tickers")
+        if self.purpose == "fit" and not self.reduced:
+            require_few_columns(len(tickers))  # Before hours of downloading.
         return download(tickers, *_period(self.start or PAPER_START, self.end or PAPER_END))
 
     def _from_files(self) -> pd.DataFrame:

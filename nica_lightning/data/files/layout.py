@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -33,6 +34,7 @@ class Layout:
 
     def __init__(self, rows: list[Row], header: bool | None, name: str, spaced: bool) -> None:
         self.rows, self.name, self.spaced = rows, name, spaced
+        self.count = cache(self._count)  # a row may have 100,000 cells
         self.filled = [i for i, row in enumerate(rows) if any(row)]
         require(bool(self.filled), f"{name} is empty. Export the table again.")
         from_below = (i for i in reversed(self.filled) if any(map(is_number, rows[i])))
@@ -49,9 +51,8 @@ class Layout:
             [cell for cell in column if not is_gap(cell)]
             for column in zip_longest(*(rows[i] for i in self.body), fillvalue="")
         ][: self.width]
-        self.textual = {
-            j for j, cells in enumerate(self.columns) if 2 * sum(map(is_number, cells)) < len(cells)
-        }
+        worded = [2 * sum(map(is_number, cells)) < len(cells) for cells in self.columns]
+        self.textual = {j for j, is_text in enumerate(worded) if is_text}
         self.signals = sum(bool(cells) for cells in self.columns) - len(self.textual)
         self.names, top, self.start = self.find_header(header)
         self.width = max(self.width, len(self.names or []))
@@ -116,7 +117,7 @@ class Layout:
     def below(self, i: int) -> int:
         return next((j for j in self.filled if j > i), len(self.rows))
 
-    def count(self, i: int) -> tuple[int, int]:
+    def _count(self, i: int) -> tuple[int, int]:
         """The numbers and the words that row i has outside the columns of text."""
         row = self.rows[i] if i < len(self.rows) else []
         cells = [c for j, c in enumerate(row) if j not in self.textual and not is_gap(c)]

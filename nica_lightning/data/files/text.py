@@ -157,8 +157,7 @@ def _parse(
     ):
         extra = chunk.iloc[:, width:].replace(b"", None).notna().any(axis=1).to_numpy()
         if extra.any() or not isinstance(chunk.index, pd.RangeIndex):
-            row = end + extra.argmax() + 1
-            raise pd.errors.ParserError(f"row {row}: more cells than the table's {width} columns")
+            raise pd.errors.ParserError(f"row {end + extra.argmax() + 1}: more cells than {width}")
         start, end = end, end + len(chunk)
         block, spelled = split_cells(chunk)
         numbers[start:end] = block[:, :width]
