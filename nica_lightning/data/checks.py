@@ -31,7 +31,8 @@ class Checks:
     Attributes:
         reduced: Fewer sources than columns are wanted, so that neither few rows nor collinear
             columns are a fault.
-        exclude, na_values: The user's options of these names, which advice must add to.
+        exclude, na_values: The user's options of these names, which advice must add to. An empty
+            `na_values` says that there are no codes.
     """
 
     columns: Sequence[str]
@@ -75,7 +76,8 @@ class Checks:
         if marked_bad is not None:
             rows = rows[~marked_bad[rows]]
             require(len(rows) > 1, "Too few rows to fit: the file marks the others as bad.")
-        codes, doubtful = find_codes(values, rows)
+        told_of_none = self.na_values is not None and not any(as_list(self.na_values))
+        codes, doubtful = ({}, {}) if told_of_none else find_codes(values, rows)
         if codes:
             rows = self._without_codes(values, rows, codes)
         rows = rows[~_wild_rows(values, rows, self.columns)]
@@ -99,7 +101,8 @@ class Checks:
         )
         warn(
             f"{len(rows) - len(kept):,} row(s) are left out of the fit, since they hold {found}. "
-            f"They count as gaps. To make that so in every column, {self._remedy(codes)}"
+            "They count as gaps, unless na_values is the empty list []. To make them gaps in every "
+            f"column, {self._remedy(codes)}"
         )
         return kept
 

@@ -97,15 +97,16 @@ def _counts(block: np.ndarray) -> np.ndarray:
     A return jumps over half the range, as a counter that wraps does, or to its first tenth, as the
     timer of a trial does.
     """
-    steps = np.diff(block)
-    way = np.where(np.sign(steps).sum(axis=1, keepdims=True) < 0, -1.0, 1.0)
-    steps, block = steps * way, block * way
-    start, span = block.min(axis=1, keepdims=True), np.ptp(block, axis=1, keepdims=True)
-    forward, back = steps > 0, steps < 0
-    returns = back & ((steps < -span / 2) | (block[:, 1:] < start + span / 10))
-    jitter = -(steps * (back & ~returns)).sum(axis=1)
-    steady = jitter <= _MOST_JITTER * (steps * forward).sum(axis=1)
-    return steady & (_STEPS_PER_WRAP * back.sum(axis=1) <= forward.sum(axis=1))
+    rises = np.count_nonzero(block[:, 1:] > block[:, :-1], axis=1)
+    falls = np.count_nonzero(block[:, 1:] < block[:, :-1], axis=1)
+    counts = _STEPS_PER_WRAP * np.minimum(rises, falls) <= np.maximum(rises, falls)
+    rising = block[counts] * np.where(rises < falls, -1, 1)[counts, None]
+    steps = np.diff(rising)
+    start, span = rising.min(axis=1, keepdims=True), np.ptp(rising, axis=1, keepdims=True)
+    returns = (steps < -span / 2) | (rising[:, 1:] < start + span / 10)
+    jitter = -(steps.clip(max=0) * ~returns).sum(axis=1)
+    counts[counts] = jitter <= _MOST_JITTER * steps.clip(min=0).sum(axis=1)
+    return counts
 
 
 def _is_split(ordered: np.ndarray, gaps: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nica_lightning.data.checks import usable_rows
+from nica_lightning.data.checks import Checks, usable_rows
 from nica_lightning.data.codes import find_codes
 from nica_lightning.data.files import read_table
 from nica_lightning.errors import NicaWarning
@@ -63,7 +63,7 @@ def test_the_advised_option_leaves_out_the_same_rows(code, share):
     table = read_table(x)
     with pytest.warns(NicaWarning, match=r"in 'x2'.*--data.na_values") as caught:
         rows = usable_rows(table.values, table.columns)
-    advised = str(caught[0].message).split("--data.na_values")[1][1:]
+    advised = str(caught[0].message).split("--data.na_values")[-1][1:]
     gaps = np.isnan(read_table(x, na_values=advised).values).any(axis=1)
     assert np.flatnonzero(~gaps).tolist() == rows.tolist() == list(range(int(share * N), N))
 
@@ -73,3 +73,10 @@ def test_a_value_that_may_be_measured_is_named_and_fitted():
     x[:200, 0] = 0
     with pytest.warns(NicaWarning, match=r"^0 in 'power' \(200\) lies far.*na_values 0"):
         assert len(usable_rows(x, ["power", "b"])) == N
+
+
+def test_an_empty_list_of_codes_keeps_every_value():
+    x = np.random.default_rng(0).laplace(size=(N, 2))
+    x[::10, 0] = -200
+    rows, codes = Checks(["a", "b"], na_values=[]).run(x)
+    assert (len(rows), codes) == (N, {})
