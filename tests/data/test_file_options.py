@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nica_lightning.data.files import limits, read_matching, read_table, text, write_table
+from nica_lightning.data.files import (
+    limits,
+    read_matching,
+    read_prices,
+    read_table,
+    text,
+    write_table,
+)
 from nica_lightning.data.new_input import options_for
 from nica_lightning.errors import NicaError, NicaWarning
 
@@ -86,6 +93,32 @@ def test_a_second_table(tmp_path, first, columns, between):
     np.testing.assert_allclose(lower.values, X[first:, :columns])
 
 
+def test_a_first_table_is_not_lost_among_the_titles(tmp_path):
+    content = lines(slice(100), 2) + lines(slice(100, 300), 6)
+    (tmp_path / "t.csv").write_text(content, encoding="utf-8")
+    with pytest.warns(
+        NicaWarning, match=r"(?s)another table above.*skip_rows 0 --data.max_rows 100"
+    ):
+        assert read_table(tmp_path / "t.csv").values.shape == (200, 6)
+    assert read_table(tmp_path / "t.csv", max_rows=100).values.shape == (100, 2)
+
+
+def test_prices_under_a_preamble(tmp_path):
+    prices = 50 + FRAME.set_axis(pd.date_range("2020", periods=500, name="Date"))
+    (tmp_path / "p.csv").write_text("Rows,1,2,3\nDays,3,4,5\n" + prices.to_csv(), encoding="utf-8")
+    with pytest.raises(NicaError, match=r"--data.skip_rows 2 "):
+        read_prices(tmp_path / "p.csv")
+    np.testing.assert_allclose(read_prices(tmp_path / "p.csv", skip_rows=2), prices)
+
+
+def test_utf_16_without_its_mark_is_refused_for_its_encoding(tmp_path):
+    (tmp_path / "t.txt").write_text("a,b\n1,2\n3,5\n", encoding="utf-16-le")
+    for encoding in (None, "cp1252"):
+        with pytest.raises(NicaError, match="Name its encoding"):
+            read_table(tmp_path / "t.txt", encoding=encoding)
+    assert read_table(tmp_path / "t.txt", encoding="utf-16-le").columns == ["a", "b"]
+
+
 def test_a_second_table_in_a_workbook(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         FRAME[:60].to_excel(book, index=False, startrow=1, startcol=1)
@@ -108,7 +141,7 @@ def test_a_preamble(tmp_path, preamble, separator):
     np.testing.assert_allclose(table.values, FRAME)
 
 
-@pytest.mark.filterwarnings("ignore:.*left out the empty")
+@pytest.mark.filterwarnings("ignore:.*left out the")
 @pytest.mark.parametrize(("name", "rows"), [("labview.lvm", 600), ("stacked_tables.csv", 240)])
 def test_the_awkward_files(shared, name, rows):
     assert advised(shared / "awkward" / name)[0].values.shape == (rows, 3)
@@ -119,6 +152,12 @@ def test_na_values_are_numbers_or_words(tmp_path, given):
     (tmp_path / "t.csv").write_text("a;b\nERR;ERR\n-200,0;1,5\n3;-200\n-20;2\n")
     expected = [[np.nan, np.nan], [np.nan, 1.5], [3, np.nan], [-20, 2]]
     np.testing.assert_array_equal(read_table(tmp_path / "t.csv", na_values=given).values, expected)
+
+
+def test_a_row_of_words_for_gaps_is_no_second_table(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n" + ("1,2\n" * 9 + "ERR,ERR\n") * 3)
+    with pytest.raises(NicaError, match=r"'ERR' is not a number.*--data.na_values"):
+        read_table(tmp_path / "t.csv")
 
 
 def test_the_callers_array_is_left_alone_and_its_mask_is_a_gap():

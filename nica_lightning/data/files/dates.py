@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from contextlib import suppress
 
 import pandas as pd
 
@@ -34,7 +35,9 @@ def holds_dates(column: pd.Series) -> bool:
     return 2 * sum(map(is_date, sample)) > len(sample)
 
 
-def to_dates(column: pd.Series, dayfirst: bool | None, where: str) -> pd.DatetimeIndex:
+def to_dates(
+    column: pd.Series, dayfirst: bool | None, where: str, hint: str = ""
+) -> pd.DatetimeIndex:
     """The column's dates, on the local clock: an offset from UTC is dropped. Empty is NaT.
 
     `dayfirst` settles dates like 01/02/2024 where no other date in the column does.
@@ -52,18 +55,14 @@ def to_dates(column: pd.Series, dayfirst: bool | None, where: str) -> pd.Datetim
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce")
     # The lenient parser is slow and makes a date of almost anything, so it gets only the rest.
     rest = text[dates.isna()]
-    rest = rest[[is_date(cell) for cell in rest]]
-    if len(rest):
-        try:
+    if len(rest := rest[[is_date(cell) for cell in rest]]):
+        with suppress(ValueError):  # time zones by name, which the message below points out
             lenient = pd.to_datetime(rest, format="mixed", errors="coerce", yearfirst=False)
-        except ValueError:  # time zones by name, which the message below points out
-            lenient = dates
-        dates = dates.dropna().combine_first(lenient).reindex(text.index)
+            dates = dates.dropna().combine_first(lenient).reindex(text.index)
     if dates.isna().any():
         row = int(dates.index[dates.isna()][0])
-        raise NicaError(
-            f"{where}, row {row + 1}: {column[row]!r} is not a date. Write it like 2024-01-31."
-        )
+        remedy = hint or " Write it like 2024-01-31."
+        raise NicaError(f"{where}, row {row + 1}: {column[row]!r} is not a date.{remedy}")
     return pd.DatetimeIndex(dates.reindex(column.index))
 
 

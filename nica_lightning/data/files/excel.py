@@ -25,10 +25,8 @@ def read_excel(path: Path, options: Options) -> Grid:
             sheet = _choose_sheet(book.worksheets, options.sheet, path.name)
             return _read(sheet, path.name, options)
     except (BadZipFile, KeyError, ParseError):
-        raise NicaError(
-            f"{path.name} is not a readable Excel workbook. Save it again as .xlsx, "
-            "without a password."
-        ) from None
+        remedy = "Save it again as .xlsx, without a password."
+        raise NicaError(f"{path.name} is not a readable Excel workbook. {remedy}") from None
 
 
 def _choose_sheet(sheets: list[Any], wanted: str | None, name: str) -> Any:

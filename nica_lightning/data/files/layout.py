@@ -96,8 +96,10 @@ class Layout:
             if NUMBERED.search(line):
                 tables[-1][1] += pending if tables[-1][1] else 1
                 pending = 0
-            elif (tables[-1][1] or number > HEAD_ROWS) and self.has_words(line, separator):
-                tables.append([skipped + number, 0])
+            elif tables[-1][1] or number > HEAD_ROWS:
+                words = list(filter(_is_word, re.split(f"[\t;|,{separator}]", line.strip())))
+                if len(set(words)) == len(words) > len(self.textual):  # `ERR,ERR` is no header
+                    tables.append([skipped + number, 0])
             if rows in (most, max_rows):
                 break
         require(filled > 0, f"{self.name} has a header but no rows. Export the table again.")
@@ -109,10 +111,9 @@ class Layout:
             for above, length in sorted(sorted(tables, key=lambda table: -table[1])[:2])
             if length > 5 and (len(tables) > 1 or above > skipped)
         )
-        return filled, advice and f" The file holds a preamble or a second table.{advice}"
-
-    def has_words(self, line: str, separator: str) -> bool:
-        return sum(map(_is_word, re.split(f"[\t;|,{separator}]", line))) > len(self.textual)
+        if advice and tables[0][1] > 20 and sum(tables[0]) < skipped + self.start:
+            warn(f"{self.name} has another table above the one that is read.{advice}")
+        return filled, advice and f" Is there a preamble, a note or a second table?{advice}"
 
     def below(self, i: int) -> int:
         return next((j for j in self.filled if j > i), len(self.rows))

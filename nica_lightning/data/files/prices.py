@@ -103,7 +103,7 @@ def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFram
     dates = None
     if date is not None:
         where = f"{sheet.name}, column {date!r}"
-        dates = to_dates(sheet.column(date), sheet.options.dayfirst, where)
+        dates = to_dates(sheet.column(date), sheet.options.dayfirst, where, sheet.grid.advice)
         require(not dates.hasnans, f"{sheet.name}, row {dates.isna().argmax() + 1} has no date.")
     others = [name for name in sheet.names if name != date]
     symbol = next((name for name in others if _is_symbol(name, sheet, dates)), None)

@@ -41,10 +41,11 @@ def read_text(path: Path, options: Options) -> Grid:
         raise NicaError(
             f"{path.name} is not {options.encoding or 'UTF-8'} text. Name its encoding: "
             "--data.encoding cp1252 for Excel's CSV in Western Europe and the Americas, utf-16 "
-            "for its Unicode Text. Or save it as CSV UTF-8, .xlsx, .parquet or .npy."
+            "for its Unicode Text (utf-16-le without a byte-order mark). Or save it as CSV UTF-8."
         ) from None
     except _DAMAGED as error:
-        raise NicaError(f"{path.name} is not one whole table ({error}). Export it again.") from None
+        remedy = "Unpack it yourself, or export it again."
+        raise NicaError(f"{path.name} is not one whole table ({error}). {remedy}") from None
 
 
 def _read(file: IO[str], name: str, options: Options) -> Grid:
@@ -56,6 +57,8 @@ def _read(file: IO[str], name: str, options: Options) -> Grid:
             break
     require(bool(lines) or not options.skip_rows, f"{name} ends within --data.skip_rows. Lower it.")
     lines = lines[: options.head_length(lines)] or [""]
+    if lines[0][1::2].count("\0") > len(lines[0]) / 3 and lines[0].strip("\0"):
+        raise UnicodeError  # UTF-16 that is read a byte at a time fails in no other way
     separator = _find_separator(lines)
     rows, ends = zip(*_split(lines, separator), strict=True)
     check_size(name, 0, max(map(len, rows)))

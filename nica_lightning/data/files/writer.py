@@ -52,7 +52,6 @@ def _columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
 
 def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
     # Arrow formats numbers much faster than pandas, and just as exactly.
-    import pyarrow as pa
     import pyarrow.csv
 
     names, columns = _columns(frame)
@@ -65,7 +64,7 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
                 text = text.map(escape, na_action="ignore")
             column = text.astype("string")
             quoted = quoted or bool(column.str.contains(_NEEDS_QUOTES).any())
-        arrays.append(pa.array(column, from_pandas=True))
+        arrays.append(pyarrow.array(column, from_pandas=True))
     # Quotes keep a name whole under any separator, and tell one like 400 from data.
     plain = all(name[:1].isalpha() and not (is_gap(name) or is_number(name)) for name in names)
     plain = plain and not pd.Series(names).str.contains(_NEEDS_QUOTES).any()
@@ -80,7 +79,7 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
         if len(columns) == 1:  # Arrow would write a gap as a blank line, which is no row
             arrays[0].to_pandas().to_csv(file, header=False, index=False, lineterminator="\n")
         else:
-            pyarrow.csv.write_csv(pa.table(arrays, names=names), file, options)
+            pyarrow.csv.write_csv(pyarrow.table(arrays, names=names), file, options)
 
 
 def _write_excel(frame: pd.DataFrame, path: Path) -> None:
