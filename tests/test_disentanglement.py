@@ -81,7 +81,7 @@ def test_tad_follows_its_definition():
 @pytest.mark.parametrize("score", [mcc, mig, dci, tad])
 def test_a_constant_factor_is_left_out_with_a_warning(score):
     factors = FACTORS > 1
-    with pytest.warns(NicaWarning, match="constant factor.*number 1 of 3"):
+    with pytest.warns(NicaWarning, match="constant (factor|attribute).*number 1 of 3"):
         found = score(GRID, np.c_[np.ones(len(GRID)), factors])
     assert found == score(GRID, factors)
 

@@ -12,6 +12,7 @@ from PIL import Image
 from probes import on_pretend_gpus
 from processes import Process, on_ranks, probe, succeeded
 from small_runs import command
+from tiny_backbone import save_backbone
 
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.models.flow import Flow
@@ -35,6 +36,7 @@ def inputs(tmp_path_factory):
         Image.new("RGB", (18, 22), tuple(colour)).save(here / "faces/img_align_celeba" / name)
     red = pd.DataFrame({"image_id": names, "Red": np.where(colours[:, 0] > 128, 1, -1)})
     red.to_csv(here / "faces/list_attr_celeba.csv", index=False)
+    save_backbone(here / "backbone")
     return here
 
 

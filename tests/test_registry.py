@@ -160,3 +160,10 @@ def test_example_plug_in_installs_and_trains(site, tmp_path):
     main([*given, "--model.activation=asinh", "--trainer.max_epochs=3", "--run_dir", str(adam)])
     assert pd.read_csv(adam / "metrics.csv")["train_loss"].diff().max() < 0
     assert json.loads((adam / "summary.json").read_text())["theory"] == "identifiable"
+
+    given = "fit --model vae --model.network perceptron --model.n_components 3 --model.refine false"
+    given += " --data blobs --data.n_samples 200 --data.image_size 8 --trainer.max_epochs 4"
+    main([*given.split(), "--run_dir", str(vae := tmp_path / "vae")])
+    assert pd.read_csv(vae / "metrics.csv")["train_loss"].diff().max() < 0
+    assert type(load(vae).model.net).__name__ == "Perceptron"
+    assert load(vae).sample(2).shape == (2, 3, 8, 8)

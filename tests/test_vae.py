@@ -9,8 +9,15 @@ from sklearn.metrics import roc_auc_score
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.metrics.attributes import tad
+from nica_lightning.metrics.disentanglement import mig
 from nica_lightning.metrics.mcc import mcc
-from nica_lightning.models.refinement import informative_axes, unmixing_stage
+from nica_lightning.models.refinement import (
+    given_subspace,
+    informative_axes,
+    informative_subspace,
+    unmixing_stage,
+)
 from nica_lightning.models.vae import VAE
 from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.observations import Observations
@@ -204,9 +211,10 @@ def test_the_kl_terms_gradient_warms_up_but_the_papers_does_not():
 def test_a_second_step_goes_on_from_an_earlier_one_only_while_the_latents_stay():
     latents, attached = np.random.default_rng(0).laplace(size=(400, 2)) @ [[1, 1], [0, 2]], []
 
-    def stage(latents, *earlier):
-        posteriors = np.stack([latents, np.full_like(latents, 0.01)], axis=1)[:, None]
-        return unmixing_stage(posteriors, 2, 0, attached.append, *earlier)
+    def stage(latents, earlier=None):
+        subspace = informative_subspace(latents, np.full(2, 0.01), 2)
+        views = latents[:, None]
+        return unmixing_stage(views, subspace, attached.append, max_depth=0, earlier=earlier)
 
     first = stage(latents)
     fit(first.model, InMemory(Observations(first.rows)), seed=0)
@@ -228,8 +236,10 @@ def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):
 
     model, data = small(refine=True, max_depth=0, lr=0.01), InMemory(blobs, batch_size=32)
     summary = fit(model, data, run_dir=tmp_path, seed=0, max_epochs=8, callbacks=[Watch()]).summary
-    assert set(seen) == {"reconstructions.png", "samples.png", "traversals.png", "attributes.png"}
-    assert Image.open(tmp_path / "figures/traversals.png").height == 3 * 17 - 1
+    pictures = ("reconstructions", "samples", "traversals", "attributes", "extremes")
+    assert set(seen) == {f"{name}.png" for name in pictures}
+    height = Image.open(tmp_path / "figures/traversals.png").height
+    assert height == summary["active_latents"] * 17 - 1
     (row,) = pd.read_csv(tmp_path / "attributes.csv").itertuples()
     sources = pd.read_csv(tmp_path / "sources.csv")
     test = data.rows["test"]
@@ -238,6 +248,11 @@ def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):
     assert row.auc > 0.65
     assert summary["attribute_auc"] == pytest.approx(row.auc, abs=1e-4)
     assert summary["refined_sources"] >= 2
+    assert "collapsed" not in summary
+    assert summary["tad"] == pytest.approx(tad(sources.iloc[test], blobs.attributes.iloc[test, :1]))
+    assert summary["mig"] == pytest.approx(mig(sources.iloc[test], blobs.sources[test]), abs=0.01)
+    assert list(summary["scores"]) == ["This model", "PCA + FastICA"]
+    assert {"val_mig", "val_tad"} <= set(pd.read_csv(tmp_path / "metrics.csv"))
 
     again = checkpoint.load_model(checkpoint.read(tmp_path))
     found = again.in_chunks(again.to_sources, blobs.values)
@@ -264,3 +279,50 @@ def test_mistakes_name_their_cause():
         fit(small(), InMemory(Observations(np.random.default_rng(0).normal(size=(200, 2)))))
     with pytest.raises(NicaError, match="bf16-mixed"):
         fit(small(), Blobs(4, 8), precision="bf16-true")
+
+
+def test_free_latents_move_with_the_source_that_they_repeat():
+    s, own = np.random.default_rng(0).laplace(size=(2, 2000, 2))
+    latents = np.c_[s, own + s @ [[3, 0], [0, 0]]]
+    centre, axes, unmixed = given_subspace(latents, np.array([0, 0, 0.01, 0.01]), 2)
+    turned = (latents - centre) @ axes
+    assert unmixed == 2
+    np.testing.assert_allclose(turned[:, :2], s - s.mean(0))
+    np.testing.assert_allclose(np.corrcoef(turned.T)[:2, 2:], 0, atol=1e-10)
+    np.testing.assert_allclose(np.linalg.inv(axes)[0], [1, 0, 3, 0], atol=0.05)
+
+
+def test_of_too_many_directions_those_with_most_effect_are_unmixed():
+    latents = np.random.default_rng(0).laplace(size=(2000, 3))
+    noise, effect = np.array([0.001, 0.01, 0.02]), lambda z: z * [0.1, 1, 1]
+    for given, kept in [(None, [0, 1]), (effect, [1, 2])]:
+        centre, axes, unmixed = informative_subspace(latents, noise, 2, given)
+        chosen = ((latents - centre) @ axes)[:, :unmixed]
+        assert (np.linalg.lstsq(chosen, (latents - centre)[:, kept])[1] < 40).all()
+
+
+@pytest.mark.parametrize(("draw", "kinks"), [("logistic", True), ("two peaks", False)])
+def test_the_second_step_keeps_a_kink_unless_it_fits_clearly_worse(draw, kinks, monkeypatch):
+    rng, attached = np.random.default_rng(0), []
+    sources = rng.logistic(size=(3000, 2))
+    if draw == "two peaks":
+        sources += rng.choice([-6, 6], sources.shape)
+        monkeypatch.setattr("nica_lightning.models.refinement._KINK_PRICE", -0.01)
+    latents = sources @ [[1, 1], [0, 2]]
+    subspace = informative_subspace(latents, np.full(2, 0.01), 2)
+    stage = unmixing_stage(latents[:, None], subspace, attached.append, max_depth=0, kinked=True)
+    while stage:
+        fit(stage.model, InMemory(Observations(stage.rows)), seed=0)
+        stage = stage.attach()
+    assert bool(attached[-1].flow.density.prior.kinks) == kinks
+    assert mcc(attached[-1](torch.tensor(latents)), sources) > 0.98
+
+
+def test_collapsed_latents_are_reported_and_promise_nothing(tmp_path):
+    model, data = small(kl_weight=10.0, lr=0.02, refine=True), Blobs(200, 8, batch_size=16)
+    with pytest.warns(NicaWarning, match="Fewer than two"):
+        summary = fit(model, data, run_dir=tmp_path, seed=0, max_epochs=4).summary
+    assert (summary["active_latents"], summary["theory"]) == (0, "no guarantee")
+    assert "0 of 3 carry information" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    own, linear = summary["scores"].values()
+    assert linear["mse"] < own["mse"] / 2

@@ -6,8 +6,6 @@ the files contain, and nothing that is still in use is removed.
 
 import hashlib
 import json
-import os
-import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,14 +17,11 @@ from rich.console import Console
 from rich.progress import track
 
 from nica_lightning.atomic import replacing
-from nica_lightning.cache import cache_dir
+from nica_lightning.cache import cache_dir, mark_used, remove_unused
 from nica_lightning.data.threads import in_threads
 from nica_lightning.errors import NicaError, warn
 
 _FORMAT = 3
-_DAYS_KEPT = 30
-"""An entry that nothing has opened for this long is removed. It outlasts a cluster's jobs."""
-
 _FEWEST_FOR_A_BAR = 1000
 """Fewer images take a moment, so a log file gets no progress bar for them."""
 
@@ -50,7 +45,7 @@ def cached_images(
     notes = _entry([identity, shape])
     failed = _failures(notes)
     if failed is None or any(not isinstance(image, str) for image in produce(list(failed))):
-        _remove_unused(notes.parent)
+        remove_unused(notes.parent)
         try:
             failed = _fill(notes, shape[0], produce(range(shape[0])))
         except OSError as error:
@@ -60,7 +55,7 @@ def cached_images(
                 "with room."
             ) from error
     pixels, kept = _pixels(notes, failed), (shape[0] - len(failed), *shape[1:])
-    _mark_used(notes, pixels)
+    mark_used(notes, pixels)
     if not kept[0]:
         return np.empty(kept, np.uint8), failed
     return np.memmap(pixels, np.uint8, "r", shape=kept), failed
@@ -80,7 +75,7 @@ def checksums(root: Path, names: list[str]) -> list[str | None]:
         known |= new
         with suppress(OSError), replacing(index) as partial:  # The index only saves time.
             _write_notes(partial, known)
-    _mark_used(index)
+    mark_used(index)
     return [known.get(name) for name in names]
 
 
@@ -92,7 +87,7 @@ def remembered(identity: Any, compute: Callable[[], Any]) -> Any:
         value = compute()
         with suppress(OSError), replacing(entry) as partial:  # It only saves time.
             _write_notes(partial, value)
-    _mark_used(entry)
+    mark_used(entry)
     return value
 
 
@@ -181,18 +176,3 @@ def _fill(notes: Path, n: int, images: Iterable[np.ndarray | str]) -> dict[int, 
             draft.unlink(missing_ok=True)
         _write_notes(partial, {"failed": list(failed.items()), "crc": crc})
     return failed
-
-
-def _mark_used(*paths: Path) -> None:
-    for path in paths:
-        with suppress(OSError):  # The cache may be read-only, or another user's.
-            os.utime(path)
-
-
-def _remove_unused(folder: Path) -> None:
-    oldest = time.time() - _DAYS_KEPT * 24 * 3600
-    # By the digest in their names: NICA_CACHE_DIR may be a folder with other files under images/.
-    for path in folder.glob(f"*{'[0-9a-f]' * 16}*"):
-        with suppress(OSError):  # Another process may have it open, or have just removed it.
-            if path.suffix in (".json", ".uint8") and path.stat().st_mtime < oldest:
-                path.unlink()

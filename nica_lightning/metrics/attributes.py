@@ -58,7 +58,7 @@ def tad(found: ArrayLike, truth: ArrayLike) -> float:
     attributes that the best tells with an AUC of 0.75 or more. An attribute is left out if another
     explains over a fifth of its entropy, since one source could then not be expected to part them.
     """
-    yes = (np.asarray(truth) > 0)[:, varying(np.asarray(truth) > 0)]
+    yes = (np.asarray(truth) > 0)[:, varying(np.asarray(truth) > 0, "attribute")]
     areas = 0.5 + np.abs(auc(np.asarray(found), yes) - 0.5)
     second, best = np.sort(np.c_[np.full(len(areas), 0.5), areas])[:, -2:].T
     return float(

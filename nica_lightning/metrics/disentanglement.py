@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.special import entr
 from scipy.stats import entropy, rankdata
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.metrics import mutual_info_score
 from torch import Tensor
 
 from nica_lightning.metrics.mcc import Paired, varying
@@ -29,9 +29,15 @@ def mig(found: ArrayLike, true: ArrayLike) -> float:
     sources = [_binned(column) for column in np.asarray(found).T]
     gaps = []
     for factor in map(_binned, np.asarray(true).T[varying(true)]):
-        *_, second, best = sorted([0.0, *(mutual_info_score(factor, s) for s in sources)])
+        *_, second, best = sorted([0.0, *(_information(factor, s) for s in sources)])
         gaps.append((best - second) / entropy(np.bincount(factor)))
     return float(np.mean(gaps)) if gaps else np.nan
+
+
+def _information(a: np.ndarray, b: np.ndarray) -> float:
+    """`I(a; b) = H(a) + H(b) − H(a, b)` of two columns of bin numbers."""
+    own_a, own_b, joint = (entr(np.bincount(c) / len(c)).sum() for c in (a, b, a * _BINS + b))
+    return own_a + own_b - joint
 
 
 def _binned(values: np.ndarray) -> np.ndarray:

@@ -16,13 +16,13 @@ from nica_lightning.errors import warn
 Method = Literal["pearson", "spearman"]
 
 
-def varying(true: ArrayLike) -> np.ndarray:
+def varying(true: ArrayLike, kind: str = "factor") -> np.ndarray:
     """Which columns of `(n, k)` true factors vary, with a warning of those that do not."""
     columns = np.asarray(true)
     varies = (columns != columns[:1]).any(0)
     if not varies.all():
         numbers = ", ".join(str(i + 1) for i in np.flatnonzero(~varies))
-        warn(f"A constant factor is left out of the scores: number {numbers} of {len(varies)}.")
+        warn(f"A constant {kind} is left out of the scores: number {numbers} of {len(varies)}.")
     return varies
 
 

@@ -1,7 +1,7 @@
 """A VAE's second step: a flow on the directions of its latent space that carry information."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,40 +15,109 @@ from nica_lightning.models.flow import Flow
 _IMAGES_PER_SOURCE = 20
 _MOST_DRIFT = 0.2
 """In any second moment of latents that were white. With more, they are unmixed from the start."""
+_MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
+"""By default the flow may be this deep for at most so many directions. A few latents are factors
+that the encoder has bent; dozens describe dependent parts, which a deep flow would only blur."""
+_KINK_PRICE = 0.01
+"""Nats for each source by which a kinked prior may fit worse than a smooth one. Imitating a smooth
+density costs it about a third of that."""
+
+
+class Subspace(NamedTuple):
+    """Latents `z` become `(z − centre) @ axes`. The first `unmixed` columns go to the flow."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+    unmixed: int
+
+
+def informative_subspace(
+    latents: np.ndarray,
+    noise: np.ndarray,
+    most: int,
+    effect: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Subspace:
+    """At `most` so many of the `informative_axes`.
+
+    Where there are more, an `effect` of `(n, k)` latents chooses among them: they are turned to
+    the principal axes of the change in it between one deviation below the centre and one above.
+    """
+    centre, (axes, active) = latents.mean(0), informative_axes(latents, noise)
+    if effect is not None and active > most:
+        steps = np.linalg.inv(axes)[:active]
+        changes = (effect(centre + steps) - effect(centre - steps)).astype(np.float64)
+        axes[:, :active] = axes[:, :active] @ eigh(changes @ changes.T)[1][:, ::-1]
+    return Subspace(centre, axes, min(active, most))
+
+
+def given_subspace(latents: np.ndarray, noise: np.ndarray, given: int) -> Subspace:
+    """The first `given` latents as they are, and what they leave unexplained of the others.
+
+    The others are `z = A s + r` by least squares, and `r` is kept. So a change in a source `s`
+    carries along whatever the free latents had duplicated of it.
+    """
+    centre = latents.mean(0)
+    s, z = np.hsplit(latents - centre, [given])
+    slopes = np.linalg.lstsq(s, z, rcond=None)[0]
+    turn = informative_axes(z - s @ slopes, noise[given:])[0]
+    axes = np.block([[np.eye(given), -slopes @ turn], [np.zeros_like(slopes.T), turn]])
+    return Subspace(centre, axes, given)
 
 
 def unmixing_stage(
-    posteriors: np.ndarray,
-    most: int,
-    max_depth: int,
+    latents: np.ndarray,
+    subspace: Subspace,
     attach: Callable[["Refinement"], None],
+    *,
+    max_depth: int | None = None,
+    kinked: bool = False,
     earlier: "Refinement | None" = None,
 ) -> Stage | None:
-    """Unmix at `most` so many directions, given medians and variances `(images, views, 2, k)`.
+    """Unmix the `subspace` of latents `(images, views, k)`.
 
-    An `earlier` refinement goes on while it suits them, since a new one may find other sources.
+    If the flow chooses a smooth prior, a `kinked` one is fitted too, and kept unless it is clearly
+    worse. An `earlier` refinement goes on while it suits, since a new one may find other sources.
     """
-    images, k = len(posteriors), posteriors.shape[-1]
-    if images < 2 or not np.isfinite(posteriors).all():
-        return None
     # An image stays next to its mirror image, so that the flow holds out both or neither.
-    latents, variances = posteriors.reshape(-1, 2, k).swapaxes(0, 1)
-    axes, active = informative_axes(latents, variances.mean(0))
-    active = min(active, most)
+    images, latents = len(latents), latents.reshape(-1, latents.shape[-1])
+    centre, axes, active = subspace
     if active < 2:
         warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
-    elif images < _IMAGES_PER_SOURCE * active:
+        return None
+    if active > most_sources(images):
         warn(f"{images} images are too few to unmix {active} latents, so they stay as trained.")
-    else:
-        centre, start = latents.mean(0), None
-        if earlier is not None and earlier.active == active and earlier.suits(latents):
-            centre, axes, start = earlier.centre.numpy(), earlier.axes.numpy(), earlier.flow
-        turned = (latents - centre) @ axes
-        flow = Flow(max_depth=max_depth, dynamics="none")  # The order of images means nothing.
-        shift, turn, spread = map(torch.tensor, (centre, axes, turned.std(0)))
-        rows = turned[:, :active]
-        return Stage(flow, rows, lambda: attach(Refinement(shift, turn, spread, flow)), start)
-    return None
+        return None
+    start = None
+    if earlier is not None and earlier.active == active and earlier.suits(latents):
+        centre, axes, start = earlier.centre.numpy(), earlier.axes.numpy(), earlier.flow
+    if max_depth is None:
+        max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
+    turned = (latents - centre) @ axes
+    rows = turned[:, :active]
+    free = Flow(max_depth=max_depth, dynamics="none")  # The order of images means nothing.
+
+    def use(flow: Flow) -> None:
+        attach(
+            Refinement(torch.tensor(centre), torch.tensor(axes), torch.tensor(turned.std(0)), flow)
+        )
+
+    def likelihood(flow: Flow) -> float:
+        return flow.in_chunks(flow.log_prob, rows).mean() / active
+
+    def use_or_kink() -> Stage | None:
+        use(free)
+        if not kinked or free.density.prior.kinks or start is not None:
+            return None
+        rival = Flow("learned_kinked", max_depth=free.density.depth, dynamics="none")
+        least = likelihood(free) - _KINK_PRICE
+        return Stage(rival, rows, lambda: use(rival if likelihood(rival) > least else free))
+
+    return Stage(free, rows, use_or_kink, start)
+
+
+def most_sources(images: int) -> int:
+    """How many sources so many images can tell apart."""
+    return images // _IMAGES_PER_SOURCE
 
 
 def informative_axes(latents: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, int]:
@@ -90,7 +159,9 @@ class Refinement(nn.Module):
 
     def suits(self, latents: np.ndarray) -> bool:
         """Whether `latents`, `(n, k)`, are still nearly white along the axes of the flow."""
-        white = ((torch.tensor(latents) - self.centre) @ self.axes / self.spread)[:, : self.active]
+        white = ((torch.tensor(latents.copy()) - self.centre) @ self.axes / self.spread)[
+            :, : self.active
+        ]
         drift = white.T @ white / len(white) - torch.eye(self.active)
         return bool(drift.abs().max() < _MOST_DRIFT)
 

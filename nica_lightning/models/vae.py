@@ -9,10 +9,20 @@ import torch
 from torch import Tensor
 
 from nica_lightning import registry
-from nica_lightning.errors import require
+from nica_lightning.errors import require, warn
 from nica_lightning.models.base import Model, Stage
-from nica_lightning.models.refinement import Refinement, unmixing_stage
+from nica_lightning.models.known_scores import KnownScores
+from nica_lightning.models.pretrained import Features, Pretrained
+from nica_lightning.models.refinement import (
+    Refinement,
+    given_subspace,
+    informative_axes,
+    informative_subspace,
+    most_sources,
+    unmixing_stage,
+)
 from nica_lightning.networks.autoencoder import Autoencoder
+from nica_lightning.networks.backbone import Backbone
 from nica_lightning.objectives.pixels import Pixels
 from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.observations import Data, thinned
@@ -25,6 +35,10 @@ _WARM_UP_STEPS, _KL_WARM_UP_STEPS = 100, 300
 _MEAN_IMAGE_ROWS = 512
 _MOST_LATENTS = 4096
 _MOST_REFINED_IMAGES = 20_000
+_JUDGED_IMAGES = 512
+_FEW_IN_USE, _LITTLE_EXPLAINED = 0.25, 0.5
+"""Latents have collapsed if fewer than this share are in use, and yet the reconstructions explain
+less than this share of the variance. Either alone may be right for the data."""
 
 
 class VAE(Model):
@@ -37,7 +51,7 @@ class VAE(Model):
         activation: A registered activation, for the hidden layers.
         network: A registered encoder and decoder. `patch` is small and quick; `paper` is the one
             of Manring and Huang.
-        n_components: The number of latents.
+        n_components: The number of latents; with a backbone, the number of sources from it.
         widths: The number of filters at each resolution, finest first.
         dense: The widths of dense layers on each side of the latents. They help where a few
             factors act very nonlinearly, as position does.
@@ -51,7 +65,8 @@ class VAE(Model):
         flip: Mirror half of the training images, left to right.
         refine: After training, unmix the informative latents with a flow.
         max_refined: The most directions that it unmixes.
-        max_depth: The most nonlinear blocks in that flow; 0 makes it linear ICA.
+        max_depth: The most nonlinear blocks in that flow; 0 makes it linear ICA. By default 4 for
+            up to ten directions, and else 0.
         lr: AdamW's peak learning rate. Where n devices each take a default batch, it is
             multiplied by √n.
         lr_decay: Multiply the rate by this after each epoch. By default the rate and the KL term
@@ -59,6 +74,14 @@ class VAE(Model):
         weight_decay: AdamW's weight decay.
         channels_last: Keep activations in the memory order that convolutions prefer.
         compile: Train through `torch.compile`.
+        colour_weight: The weight of a mean squared error that ignores `focus`. It keeps the
+            colours right, and the edges of the frame.
+        kl_surge: Early in training the KL term's weight is multiplied by a factor that falls from
+            this to 1. Latents are then taken up one by one, and none repeats the others.
+        backbone: The Hugging Face name, or the folder, of a pretrained image model. The sources are
+            then unmixed from its features, and the networks only learn to draw them.
+        backbone_size: The side at which it sees the images. By default 1.5 times theirs.
+        free_latents: With a backbone, the further latents for what its sources leave out.
     """
 
     epochs = 100
@@ -67,6 +90,7 @@ class VAE(Model):
     net: Autoencoder
     _nats: Tensor
     _scored: int
+    _known: Tensor | None = None
 
     def __init__(
         self,
@@ -84,12 +108,17 @@ class VAE(Model):
         flip: bool = False,
         refine: bool = True,
         max_refined: int = 32,
-        max_depth: int = 0,
+        max_depth: int | None = None,
         lr: float = 3e-3,
         lr_decay: float | None = None,
         weight_decay: float = 0.05,
         channels_last: bool = True,
         compile: bool = False,
+        colour_weight: float = 0.0,
+        kl_surge: float = 1.0,
+        backbone: str | None = None,
+        backbone_size: int | None = None,
+        free_latents: int = 64,
     ) -> None:
         super().__init__()
         kind = registry.resolve("networks", network)
@@ -98,38 +127,82 @@ class VAE(Model):
         self.dense = list(dense or [])
         require(min(self.dense, default=1) > 0, "dense must list positive numbers of units.")
         require(0 < n_components <= _MOST_LATENTS, f"n_components must be 1 to {_MOST_LATENTS}.")
+        require(0 < free_latents <= _MOST_LATENTS, f"free_latents must be 1 to {_MOST_LATENTS}.")
         require(
-            min(kl_weight, mse_weight, pyramid_weight, weight_decay, max_depth) >= 0,
-            "kl_weight, mse_weight, pyramid_weight, weight_decay and max_depth must be 0 or more.",
+            min(kl_weight, mse_weight, pyramid_weight, colour_weight, weight_decay) >= 0,
+            "kl_weight, mse_weight, pyramid_weight, colour_weight and weight_decay must be 0 or "
+            "more.",
         )
+        require(kl_surge >= 1, f"kl_surge must be 1 or more, not {kl_surge}.")
+        require((max_depth or 0) >= 0, "max_depth must be 0 or more.")
+        require(
+            backbone_size is None or 8 <= backbone_size <= 1024, "backbone_size must be 8 to 1024."
+        )
+        require(backbone is None or n_components > 1, "A backbone needs n_components of 2 or more.")
         require(mse_weight + pyramid_weight > 0, "Make mse_weight or pyramid_weight positive.")
         require(lr > 0 and pyramid_ratio > 0, "lr and pyramid_ratio must be positive.")
         require(lr_decay is None or 0 < lr_decay <= 1, "lr_decay must be above 0 and at most 1.")
         require(focus is None or focus > 0, f"focus must be positive or null, not {focus}.")
         require(max_refined > 1, "max_refined must be 2 or more. Or set --model.refine false.")
         self.prior = registry.build("priors", prior)
-        self.prior.resize(n_components)
+        # The encoder infers these. A backbone's latents are given, and come before them.
+        self.inferred = n_components if backbone is None else free_latents
+        self.prior.resize(self.inferred)
         self.analytic = kind.analytic and registry.build("activations", activation).analytic
         self.activation, self.network, self.n_components = activation, network, n_components
         self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
         self.pyramid_ratio, self.focus, self.flip = pyramid_ratio, focus, flip
+        self.colour_weight, self.backbone, self.backbone_size = (
+            colour_weight,
+            backbone,
+            backbone_size,
+        )
+        self.kl_surge = kl_surge
         self.refine, self.max_refined, self.max_depth = refine, max_refined, max_depth
         self.lr, self.lr_decay, self.weight_decay = lr, lr_decay, weight_decay
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.compiles = compile
         self.refinement: Refinement | None = None
-        self._compiled: Callable[[Tensor, Tensor], dict[str, Tensor]] | None = None
+        self.pretrained: Pretrained | None = None
+        self._compiled: Callable[..., dict[str, Tensor]] | None = None
+        self.known_scores = KnownScores()
 
     # Building
 
     def prepare(self, data: Data) -> None:
         require(data.observations.are_images, "A VAE needs images. For a table use table.yaml.")
-        super().prepare(data)
-        some = data.observations.values[thinned(data.rows["train"], _MEAN_IMAGE_ROWS)]
+        values, rows = data.observations.values, data.rows["train"]
+        structure: dict[str, Any] = {"shape": list(values.shape[1:])}
+        if self.backbone is not None:
+            backbone = Backbone(str(self.backbone), size=self.backbone_size)
+            most = min(self.n_components, max(most_sources(len(rows)), 2))
+            if most < self.n_components:
+                warn(
+                    f"{len(rows):,} training images allow {most} sources, not {self.n_components}."
+                )
+            features = self._features(backbone, values).of(thinned(rows, _MOST_REFINED_IMAGES))
+            self.pretrained = Pretrained.fitted(backbone, features, most)
+            structure["pretrained"] = self.pretrained.structure()
+        self.build(structure)
+        some = values[thinned(rows, _MEAN_IMAGE_ROWS)]
         self.net.adapt(self.observed.scaled(torch.from_numpy(np.array(some))))
 
+    def _features(self, backbone: Backbone, images: np.ndarray) -> Features:
+        features = Features(backbone, images, self.trainer.strategy.root_device)
+        features.share_out(self.trainer)
+        backbone.release()
+        return features
+
     def build(self, structure: dict[str, Any]) -> None:
-        shape, k = structure["shape"], self.n_components
+        pretrained = structure.get("pretrained")
+        require(
+            (pretrained is None) == (self.backbone is None),
+            "A run with a backbone and one without cannot continue each other.",
+        )
+        # One that is kept still knows the data's features when the best weights are restored.
+        if pretrained and not (self.pretrained and self.pretrained.structure() == pretrained):
+            self.pretrained = Pretrained(**pretrained)
+        shape, k = structure["shape"], self.given + self.inferred
         kind = registry.resolve("networks", self.network)
         self.net = kind(shape, k, self.widths, self.activation, self.dense)
         self.net.to(memory_format=self.layout)
@@ -139,7 +212,8 @@ class VAE(Model):
             pyramid_weight=self.pyramid_weight,
             pyramid_ratio=self.pyramid_ratio,
             focus=self.focus,
-            flip=self.flip,
+            colour_weight=self.colour_weight,
+            flip=self.flip and not pretrained,  # A mirror image has other features.
             layout=self.layout,
         )
         flow = structure.get("refinement")
@@ -148,19 +222,95 @@ class VAE(Model):
 
     def structure(self) -> dict[str, Any]:
         flow = self.refinement.flow.structure() if self.refinement else None
-        return {"shape": list(self.net.shape), "refinement": flow, "findings": self.findings}
+        structure = {"shape": list(self.net.shape), "refinement": flow, "findings": self.findings}
+        return structure | ({"pretrained": self.pretrained.structure()} if self.pretrained else {})
+
+    @property
+    def given(self) -> int:
+        """How many of the first latents come from a backbone."""
+        return self.pretrained.components if self.pretrained else 0
 
     def second_step(self, data: Data, earlier: Model | None = None) -> Stage | None:
-        def moments(x: Tensor) -> Tensor:
-            views = [self.posterior(view) for view in self.observed.views(x)]
-            return torch.stack([torch.stack([q.median, q.variance], dim=1) for q in views], dim=1)
-
+        if before := getattr(earlier, "pretrained", None):  # The sources will be matched to its.
+            before.remember(before.features(data.observations.values, self.device))
         if not self.refine:
             return None
-        rows = thinned(data.rows["train"], _MOST_REFINED_IMAGES)
-        posteriors = self.in_chunks(moments, data.observations.values, rows).astype(np.float64)
-        attach, before = partial(setattr, self, "refinement"), getattr(earlier, "refinement", None)
-        return unmixing_stage(posteriors, self.max_refined, self.max_depth, attach, before)
+        views, noise = self._moments(data, _MOST_REFINED_IMAGES)
+        if len(views) < 2 or not (np.isfinite(views).all() and np.isfinite(noise).all()):
+            return None
+        latents = views.reshape(-1, views.shape[-1])
+        if self.given:
+            subspace = given_subspace(latents, noise, self.given)
+        else:
+            effect = partial(self.in_chunks, self._salient) if self.focus else None
+            subspace = informative_subspace(latents, noise, self.max_refined, effect)
+        return unmixing_stage(
+            views,
+            subspace,
+            partial(setattr, self, "refinement"),
+            max_depth=self.max_depth,
+            kinked=bool(self.prior.kinks),
+            earlier=getattr(earlier, "refinement", None),
+        )
+
+    def _moments(self, data: Data, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Training rows' latents `(n, views, k)`, and each latent's mean posterior variance."""
+
+        def moments(x: Tensor) -> Tensor:
+            views = [self.posterior(view) for view in self.observed.views(x)]
+            return torch.stack([torch.stack([q.median, q.variance]) for q in views], 2).movedim(
+                0, 1
+            )
+
+        values, rows = data.observations.values, thinned(data.rows["train"], most)
+        latents, variances = self.in_chunks(moments, values, rows).astype(np.float64).swapaxes(0, 1)
+        if self.pretrained:
+            given = self.in_chunks(self.pretrained, values, rows)
+            latents = np.concatenate([given[:, None], latents], axis=2)
+        return latents, np.r_[np.zeros(self.given), variances.mean((0, 1))]
+
+    def _salient(self, z: Tensor) -> Tensor:
+        return self.observed.salient(self.net.decode(z.float()))
+
+    @torch.no_grad()
+    def finish(self, data: Data) -> None:
+        super().finish(data)
+        if self.pretrained:
+            first = (self.order >= self.given).int().argsort(stable=True)
+            self.order, self.sign, self.median = (
+                self.order[first],
+                self.sign[first],
+                self.median[first],
+            )
+            self.findings |= {
+                "backbone": self.pretrained.backbone.name,
+                "active_latents": self.given,
+            }
+        elif len(data.rows["train"]) > 1:
+            self._judge_collapse(data)
+
+    def _judge_collapse(self, data: Data) -> None:
+        views, noise = self._moments(data, _JUDGED_IMAGES)
+        finite = np.isfinite(views).all() and np.isfinite(noise).all()
+        active = informative_axes(views.reshape(-1, self.inferred), noise)[1] if finite else 0
+        active = max(active, self.refinement.active if self.refinement else 0)
+        self.findings["active_latents"] = active
+        if active and (
+            active >= _FEW_IN_USE * self.inferred or self._explained(data) >= _LITTLE_EXPLAINED
+        ):
+            return
+        self.findings["collapsed"] = (
+            f"The latents have collapsed: {active} of {self.inferred} carry information, and the "
+            "reconstructions are little better than the mean image. Lower --model.kl_weight or "
+            "--model.lr, or train for longer."
+        )
+
+    def _explained(self, data: Data) -> float:
+        """The share of the variance of some training rows that their reconstructions hold."""
+        rows = np.array(data.observations.values[thinned(data.rows["train"], self.chunk_rows)])
+        x = torch.from_numpy(rows).to(self.device)
+        target, decoded = self.observed.scaled(x), self.net.decode(self.latents(x))
+        return 1 - float((decoded - target).square().mean() / target.var(0, correction=0).mean())
 
     # Using
 
@@ -171,10 +321,18 @@ class VAE(Model):
             f"The model takes images of (channels, height, width) {self.net.shape}, not "
             f"{tuple(x.shape[1:])}. Set --data.image_size and --data.channels as in its run.",
         )
-        return Posterior(self.prior, *self.net.encode(self.observed.scaled(x)))
+        return self._posterior(self.net.encode(self.observed.scaled(x)))
+
+    def _posterior(self, encoded: tuple[Tensor, Tensor]) -> Posterior:
+        return Posterior(self.prior, *(part[:, self.given :].float() for part in encoded))
+
+    def latents(self, x: Tensor) -> Tensor:
+        """What the decoder takes, `(b, k)`: the latents before the second step."""
+        z = self.posterior(x).median
+        return torch.cat([self.pretrained(x), z], dim=1) if self.pretrained else z
 
     def encode(self, x: Tensor) -> Tensor:
-        z = self.posterior(x).median
+        z = self.latents(x)
         return self.refinement(z).float() if self.refinement else z
 
     def decode(self, z: Tensor) -> Tensor:
@@ -184,12 +342,23 @@ class VAE(Model):
     def sample_latents(self, n: int) -> Tensor:
         if self.refinement:
             return self.refinement.sample(n).float()
-        return self.prior.sample((n, self.n_components)).to(self.device, torch.float32)
+        z = self.prior.sample((n, self.inferred)).to(self.device, torch.float32)
+        return torch.cat([torch.randn(n, self.given).to(z), z], dim=1) if self.given else z
 
     def theory(self) -> Theory:
+        if "collapsed" in self.findings:
+            return Theory("no guarantee", "its latents have collapsed")
+        if self.pretrained:
+            if not self.refinement:
+                return Theory("not identifiable", "the backbone's features were not unmixed")
+            promise = self.refinement.flow.theory()
+            caveat = ", if the backbone's features are such a mixture of independent sources"
+            return Theory(
+                promise.promise, promise.reason + caveat * (promise.promise == "identifiable")
+            )
         prior = self.refinement.flow.density.prior if self.refinement else self.prior
         if self.prior.kinks and prior.kinks == ():
-            reason = "the VAE's prior has a kink, but its second step chose a smooth one"
+            reason = "the VAE's prior has a kink, but a smooth one fits its latents clearly better"
             return Theory("no guarantee", reason)
         kinked = kink_theory(prior.kinks, prior.bounded, self.analytic)
         caveat = ", if the decoder is injective and noise-free" * (kinked.promise == "identifiable")
@@ -204,16 +373,20 @@ class VAE(Model):
 
     # Training
 
-    def losses(self, x: Tensor, uniform: Tensor) -> dict[str, Tensor]:
+    def losses(self, x: Tensor, uniform: Tensor, given: Tensor | None = None) -> dict[str, Tensor]:
         """Each image's `loss`, `reconstruction` and `mse`, `(b,)`; `kl` and `latents`, `(b, k)`.
 
         `uniform`, `(b, k)`, drives the posterior's draw. `mse` is for pixels in [0, 1].
+        A backbone's latents must be `given`.
         """
         target = self.observed.scaled(x)
         encoded = self.net.encode(target)
         with torch.autocast(x.device.type, enabled=False):
-            posterior = Posterior(self.prior, *(part.float() for part in encoded))
+            posterior = self._posterior(encoded)
             z, kl = posterior.draw(uniform)
+        z, latents = (
+            u if given is None else torch.cat([given, u], 1) for u in (z, posterior.median)
+        )
         decoded = self.net.decode(z)
         with torch.autocast(x.device.type, enabled=False):
             reconstruction, mse = self.observed.errors(decoded, target)
@@ -222,12 +395,12 @@ class VAE(Model):
             "reconstruction": reconstruction,
             "mse": mse,
             "kl": kl,
-            "latents": posterior.median,
+            "latents": latents,
         }
 
     def _uniform(self, key: list[int], rows: int, rank: int = 0, ranks: int = 1) -> Tensor:
         """This rank's `(rows, k + 1)` share of noise that depends on `key` alone."""
-        whole = np.random.default_rng(key).random((rows * ranks, self.n_components + 1), np.float32)
+        whole = np.random.default_rng(key).random((rows * ranks, self.inferred + 1), np.float32)
         share = torch.from_numpy(whole[rank::ranks].clip(2.0**-25))
         return share.to(self.device, non_blocking=True)
 
@@ -238,6 +411,9 @@ class VAE(Model):
             f"A VAE cannot use --trainer.precision {self.trainer.precision}. "
             "Choose 32-true, bf16-mixed or 16-mixed.",
         )
+        if self.pretrained:
+            images = self.trainer.datamodule.observations.values  # type: ignore[attr-defined]
+            self.pretrained.remember(self._features(self.pretrained.backbone, images))
 
     def configure_optimizers(self) -> Any:
         learned = [p for p in self.parameters() if p.requires_grad]
@@ -266,10 +442,12 @@ class VAE(Model):
     def on_train_start(self) -> None:
         # Both describe weights that are about to change.
         self.refinement, self.findings = None, {}
+        if self.pretrained:
+            self._known = torch.from_numpy(self.pretrained.known).to(self.device)
         self._compiled = torch.compile(self.losses) if self.compiles else None
 
     def on_train_end(self) -> None:
-        self._compiled = None
+        self._compiled, self._known = None, None
 
     def on_train_epoch_start(self) -> None:
         self._sums, self._rows = torch.zeros(3, device=self.device), 0
@@ -278,11 +456,13 @@ class VAE(Model):
         x, key = batch["x"], [generator().initial_seed(), self.current_epoch, batch_idx]
         uniform = self._uniform(key, len(x), self.global_rank, self.trainer.world_size)
         x = self.observed.random_view(x, uniform[:, -1])
-        terms = (self._compiled or self.losses)(x, uniform[:, :-1])
+        given = None if self._known is None else self._known[batch["index"]]
+        terms = (self._compiled or self.losses)(x, uniform[:, :-1], given)
         sums = [terms[name].detach().sum() for name in ("loss", "reconstruction", "kl")]
         self._sums, self._rows = self._sums + torch.stack(sums), self._rows + len(x)
         # At full weight from the start, the KL term mutes latents before the decoder can use them.
-        share = min(1.0, (self.global_step + 1) / self._kl_warm_up) ** 2
+        progress = (self.global_step + 1) / self._kl_warm_up
+        share = min(1.0, progress) ** 2 * self.kl_surge ** max(0.0, 1 - progress / 2)
         return terms["reconstruction"].lerp(terms["loss"], share).mean() * batch["weight"]
 
     def on_train_epoch_end(self) -> None:
@@ -297,21 +477,25 @@ class VAE(Model):
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         """Log the loss and its terms. An image's noise is the same at every evaluation."""
         x, stage = batch["x"], self._split
-        terms = self.losses(x, self._uniform([int(batch["index"][0])], len(x))[:, :-1])
+        uniform = self._uniform([int(batch["index"][0])], len(x))[:, :-1]
+        terms = self.losses(x, uniform, self.pretrained(x) if self.pretrained else None)
         self._nats, self._scored = self._nats + terms["kl"].sum(0), self._scored + len(x)
         terms["kl"] = terms["kl"].sum(1)
         for name in ("loss", "reconstruction", "mse", "kl"):
             self.log(f"{stage}_{name}", terms[name].mean(), batch_size=len(x))
-        if "s" in batch:
-            z = terms["latents"]
-            self.log_mcc(stage, self.refinement(z) if self.refinement else z, batch)
+        z = self.refinement(terms["latents"]) if self.refinement else terms["latents"]
+        self.log_mcc(stage, z, batch)
+        attributes = self.trainer.datamodule.observations.attributes  # type: ignore[attr-defined]
+        self.known_scores.update(z, batch, attributes, quick=self.trainer.state.fn == "fit")
 
     def on_validation_epoch_start(self) -> None:
-        self._nats, self._scored = torch.zeros(self.n_components, device=self.device), 0
+        self._nats, self._scored = torch.zeros(self.inferred, device=self.device), 0
 
     def on_validation_epoch_end(self) -> None:
         active = (self._nats > _ACTIVE_NATS * self._scored).sum().float()
         self.log(f"{self._split}_active_latents", active)
+        for name, score in self.known_scores.pop().items():
+            self.log(f"{self._split}_{name}", score)
 
     on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
     on_test_epoch_end = on_validation_epoch_end

@@ -133,6 +133,29 @@ class PatchAutoencoder(Convolutional):
         return stride
 
 
+class _Bypassed(nn.Module):
+    """Dense `layers` beside a linear map."""
+
+    def __init__(self, layers: list[nn.Module], inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.layers, self.linear = nn.Sequential(*layers), nn.Linear(inputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.layers(x) + self.linear(x)) * math.sqrt(0.5)
+
+
+class BypassAutoencoder(PatchAutoencoder):
+    """`patch`, with a linear map beside its dense layers: for few factors or for many.
+
+    Through dense layers, one latent can do what would take several, such as moving an object.
+    Alone they leave many latents unused on photographs, which the linear map prevents.
+    """
+
+    def neck(self, inputs: int, outputs: int, activation: Spec, inward: bool) -> list[nn.Module]:
+        layers = super().neck(inputs, outputs, activation, inward)
+        return [_Bypassed(layers, inputs, outputs)] if self.dense else layers
+
+
 class PaperAutoencoder(Convolutional):
     """Appendix C of Manring and Huang: 3×3 kernels of stride 2, batch normalisation, final tanh."""
 

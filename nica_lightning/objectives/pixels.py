@@ -21,12 +21,14 @@ class Pixels(nn.Module):
         pyramid_weight: float,
         pyramid_ratio: float,
         focus: float | None,
+        colour_weight: float,
         flip: bool,
         layout: torch.memory_format,
     ) -> None:
         super().__init__()
         self.mse_weight, self.pyramid_weight = mse_weight, pyramid_weight
         self.pyramid_ratio, self.flip, self.layout = pyramid_ratio, flip, layout
+        self.colour_weight = colour_weight
         self.levels = pyramid_depth(*shape[1:])
         emphasis = centre_weights(shape[1], shape[2], focus) if focus else None
         self.register_buffer("emphasis", emphasis, persistent=False)
@@ -47,16 +49,23 @@ class Pixels(nn.Module):
         """One of `views` for each image, chosen by `uniform`, `(b,)`."""
         return torch.where(uniform[:, None, None, None] < 0.5, x.flip(3), x) if self.flip else x
 
+    def salient(self, decoded: Tensor) -> Tensor:
+        """What the settings say matters in images, `(b, C·H·W)`: the focus, and not the side."""
+        image = torch.stack(self.views(decoded.float())).mean(0)
+        return (image if self.emphasis is None else image * self.emphasis).flatten(1)
+
     def errors(self, decoded: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's reconstruction loss, and its plain MSE for pixels in [0, 1]; both `(b,)`."""
         # With so few channels, pooling is quicker plane by plane.
         error = (decoded.float() - target).contiguous()
         mse = error.detach().flatten(1).norm(dim=1).square() / (4 * error.shape[1:].numel())
+        loss = torch.zeros_like(mse)
+        if self.colour_weight:
+            loss = self.colour_weight * error.square().mean((1, 2, 3))
         if self.emphasis is not None:
             error = error * self.emphasis
-        loss = torch.zeros_like(mse)
         if self.mse_weight:
-            loss = self.mse_weight * error.square().mean((1, 2, 3))
+            loss = loss + self.mse_weight * error.square().mean((1, 2, 3))
         if self.pyramid_weight:
             loss = loss + self.pyramid_weight * pyramid_loss(error, self.levels, self.pyramid_ratio)
         return loss, mse

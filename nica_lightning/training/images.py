@@ -12,12 +12,14 @@ from nica_lightning.errors import NicaError
 from nica_lightning.figures.images import grid, labelled_rows, write_picture
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.base import Model
-from nica_lightning.observations import Data, thinned
+from nica_lightning.observations import Data, Observations, thinned
 from nica_lightning.randomness import drawing, seeded
+from nica_lightning.training.image_scores import OWN, Scorer, compare
 from nica_lightning.training.recorder import Recorder
 
 _UPDATES = 5
 _EXAMPLES, _STEPS, _MOST_ROWS = 3, 7, 32
+_EXTREMES, _MOST_UNMIXED_ROWS = 10, 64
 # How many images of each part are encoded for the figures, during training and after it.
 _INTERIM_IMAGES, _FINAL_IMAGES = 1024, 20_000
 
@@ -52,7 +54,8 @@ class ImageFigures(Callback):
         model.train(training)
 
     def _write(self, model: Model, data: Data, final: bool) -> None:
-        values, attributes = data.observations.values, data.observations.attributes
+        observations = data.observations
+        values, attributes = observations.values, observations.attributes
         # The test images stay unseen until the model is final.
         parts = [data.rows[part] for part in (("test", "val") if final else ("val",))]
         most = _FINAL_IMAGES if final else _INTERIM_IMAGES
@@ -69,16 +72,26 @@ class ImageFigures(Callback):
 
         # Until `finish` has ordered them, the sources that are used are those that vary.
         ranked = np.arange(sources.shape[1]) if final else np.argsort(-sources.std(0))
-        rows = [(f"s{i + 1}", int(i), 1) for i in ranked[:_MOST_ROWS]]
+        found = model.summary() if final else {}
+        most = min(max(found.get("refined_sources", 0), _MOST_ROWS), _MOST_UNMIXED_ROWS)
+        ranked = ranked[: min(most, found.get("active_latents") or most)]
+        rows = [(f"s{i + 1}", int(i), 1) for i in ranked]
+        self._picture("extremes", extremes(values, train, sources, ranked))
         self._picture("traversals", traversals(model, codes[:_EXAMPLES], sources, rows))
 
-        if attributes is None or not any(map(len, parts)):
+        if not (final or attributes is not None):
             return
         scored = model.in_chunks(model.to_sources, values, held_out)
+        if not any(map(len, parts)):  # Then scores of known properties would flatter every method.
+            observations, attributes = Observations(values), None
+        if final:
+            scores = compare(model, Scorer(observations, train, held_out), sources, scored)
+            own = {name: x for name, x in scores.get(OWN, {}).items() if name != "mcc_spearman"}
+            model.findings |= own | {"scores": scores}
+        if attributes is None:
+            return
         table = best_sources(sources, attributes.iloc[train], scored, attributes.iloc[held_out])
         write_table(table.round(4), self.folder / "attributes.csv")
-        if final and len(table):
-            model.findings["attribute_auc"] = float(table["auc"].mean())
         best = table.drop_duplicates("source").head(_MOST_ROWS // 2).to_dict("records")
         label = "{attribute}\n{source}, AUC {auc:.2f}"
         rows = [(label.format_map(r), int(r["source"][1:]) - 1, r["sign"]) for r in best]
@@ -87,6 +100,15 @@ class ImageFigures(Callback):
 
     def _picture(self, name: str, picture: np.ndarray) -> None:
         write_picture(picture, self.folder / "figures" / f"{name}.png")
+
+
+def extremes(
+    images: np.ndarray, rows: np.ndarray, sources: np.ndarray, shown: np.ndarray
+) -> np.ndarray:
+    """A picture of the `images[rows]` with the lowest and the highest values of each source."""
+    ranked, count = rows[sources[:, shown].argsort(0)].T, min(_EXTREMES, -(-len(rows) // 2))
+    ends = np.stack([ranked[:, :count], ranked[:, -count:]], axis=1)
+    return labelled_rows(np.asarray(images[ends]), [f"s{i + 1}" for i in shown])
 
 
 def traversals(

@@ -34,6 +34,8 @@ _VAE = (
 SMALL = {
     "blobs.yaml": f"{_VAE} --model.dense [8] --data.n_samples 160",
     "celeba.yaml": f"{_VAE} --data.root faces",
+    "celeba_pretrained.yaml": f"{_VAE} --data.root faces --model.backbone backbone",
+    "eeg.yaml": "--data.path table.csv --data.rate 100",
     "images.yaml": f"{_VAE} --data.root faces",
     "oct.yaml": f"{_OCT} {_MIXTURE}",
     "oct_table.yaml": f"{_OCT} --data.path table.csv",
@@ -47,7 +49,7 @@ SMALL = {
     "synthetic.yaml": f"{_FLOW} {_MIXTURE}",
     "table.yaml": f"{_FLOW} --data.path table.csv",
 }
-REFINED = ("blobs.yaml", "celeba.yaml", "images.yaml")
+REFINED = ("blobs.yaml", "celeba.yaml", "celeba_pretrained.yaml", "images.yaml")
 _LBFGS_STEPS = 3
 
 

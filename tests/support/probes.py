@@ -30,7 +30,7 @@ class Witness(Callback):
         (self.folder / f"pid{trainer.global_rank}").write_text(str(os.getpid()))
         if hasattr(model, "losses"):
             losses = model.losses
-            model.losses = lambda x, noise: self.seen["noise"].append(noise) or losses(x, noise)
+            model.losses = lambda *given: self.seen["noise"].append(given[1]) or losses(*given)
 
     def on_train_batch_start(self, trainer, model, batch, batch_idx):
         self.seen["rows"].append(batch["index"].tolist())

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from nica_lightning import Activation, DataModule, Prior
+from nica_lightning import Activation, Autoencoder, DataModule, Prior
 
 
 class Lomax(Prior):
@@ -34,6 +34,25 @@ class Asinh(Activation):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.asinh()
+
+
+class Perceptron(Autoencoder):
+    """An encoder and a decoder of one hidden layer each, for small images."""
+
+    default_widths = (128,)
+    analytic = True
+
+    def build(self) -> None:
+        pixels, hidden, k = math.prod(self.shape), self.widths[0], self.latents
+        self.encoder = nn.Sequential(nn.Linear(pixels, hidden), nn.SiLU(), nn.Linear(hidden, 2 * k))
+        self.decoder = nn.Sequential(nn.Linear(k, hidden), nn.SiLU(), nn.Linear(hidden, pixels))
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        loc, log_scale = self.encoder(x.flatten(1)).chunk(2, dim=1)
+        return loc, log_scale - 2  # A narrow posterior at the start lets the decoder use it.
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.decoder(z).unflatten(1, self.shape)
 
 
 class Microphones(DataModule):

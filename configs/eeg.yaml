@@ -1,0 +1,11 @@
+# Artefacts in EEG or MEG: nica fit --config eeg.yaml --data.path FILE
+model:
+  class_path: flow
+  init_args:
+    max_depth: 0 # The head mixes linearly.
+    dynamics: none # Dynamics weigh rare slow bursts lightly, and would leave half of each blink.
+data:
+  class_path: table
+  init_args:
+    highpass: 1.0
+    holdout: false # Blinks are few, so all of them are fitted.
