@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,7 +101,8 @@ class OCTFlow(Flow):
             "Ask for fewer with --model.n_components.",
         )
         super().prepare(data)
-        deviations = self.probe_rows(data).std(0)
+        rows = self.probe_rows(data)
+        deviations = ((rows - rows[0]) / np.ptp(rows, axis=0).max()).std(0)  # No square overflows.
         ratio = deviations.max() / deviations[deviations > 1e-12 * deviations.max()].min()
         if ratio > _UNLIKE_SCALES and (self.oct_weight or self.network == "conformal"):
             warn(
