@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from nica_lightning import registry
 from nica_lightning.networks.autoencoder import Autoencoder
 
-_CENTRES = torch.linspace(-3, 3, 7)
+_CENTRES = torch.linspace(-4, 4, 9)
 """Of a channel's sigmoids, in deviations: one to a deviation, as far out as rows are common."""
 _STEEPNESS = 1.7
 """Neighbouring sigmoids then overlap enough to add up to a smooth curve."""
@@ -27,7 +27,7 @@ class ChannelMaps(nn.Module):
         self.heights = nn.Parameter(torch.zeros(len(_CENTRES), channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        steps = (_STEEPNESS * x - _STEEPNESS * _CENTRES.to(x)[:, None, None]).sigmoid()
+        steps = (_STEEPNESS * x - _STEEPNESS * _CENTRES.to(x)[:, None, None]).sigmoid_()
         return x + (steps * self.heights[:, None]).sum(0) - self.heights.sum(0) / 2
 
 

@@ -145,11 +145,17 @@ def misled(fit: Fit) -> bool:
     """Whether a fit that uses time order leaves its sources, or their innovations, very dependent.
 
     Prediction stresses what changes quickly. That can be a filter's stop band, or the moments at
-    which all sources jump together, and then the order of the rows is better ignored.
+    which all sources jump together, and then the order of the rows is better ignored. Sources
+    that change only a few times, as a test rig's settings do, are too slow to tell.
     """
-    return bool({"lags", "variance"} & set(fit["layout"]["dynamics"] or {})) and (
-        max(fit["dependence"]) > settings.MUCH_DEPENDENCE
-        or fit["shared"] > settings.MUCH_SHARED * fit["sources"]
+    ordered = bool({"lags", "variance"} & set(fit["layout"]["dynamics"] or {}))
+    return (
+        ordered
+        and fit["chance"] < settings.MOST_CHANCE
+        and (
+            max(fit["dependence"]) > settings.MUCH_DEPENDENCE
+            or fit["shared"] > settings.MUCH_SHARED * fit["sources"]
+        )
     )
 
 

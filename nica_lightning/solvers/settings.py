@@ -25,6 +25,8 @@ lag, since sensor noise leaves some in the best of fits."""
 MUCH_DEPENDENCE, MUCH_SHARED, NO_DEPENDENCE = 0.025, 0.05, 0.004
 """Above either of the first two (the second is for each source), a search without time order is
 made too. It wins below the last, or a tenth of the other's. No fit of a heart or a market does."""
+MOST_CHANCE = 0.1
+"""Sources so slow that chance alone gives them this much dependence get no such search."""
 TRACE_SHARED = 0.001
 """For each source, the shared variance that chance and rough maps leave in a right fit."""
 STUCK_DEPTH, STUCK_DEVIATIONS = 3, 3
@@ -122,6 +124,9 @@ LEAST_BENDING = 0.05
 """A VAE is tried if a plane's noise, predicted from its coordinates, gains this much."""
 SURFACE_GAIN = 0.1
 """A more curved surface must gain this much. Two short fits of one kind differ by about that."""
+PROBE_SHARE = 0.05
+"""A VAE must also gain this share of what a post-nonlinear surface gains over a plane. Its
+networks learn faster, which alone accounts for up to 0.02."""
 LATENT_GAIN = 0.2
 """The same for a further latent. A needless one mostly loses; a source gains a nat or more."""
 BLURRED_GAIN = 0.05
@@ -135,7 +140,7 @@ SURFACE_ROWS, SCORED_ROWS = 100_000, 2000
 SURFACE_PROBE_STEPS, SURFACE_STEPS, SURFACE_EPOCHS = 400, 2500, 100
 """To compare kinds and sizes; for the winner; and the most passes over a short table."""
 SURFACE_BATCH, SURFACE_WARM_UP = 256, 50
-SURFACE_RATE, FOLLOWING_RATE = 1e-2, 2e-3
+SURFACE_RATE, FOLLOWING_RATE = 2.5e-2, 2e-3
 """For a new VAE, and for one that follows new rows and should keep its latents."""
 SURFACE_STARTS = 3
 """Of FastICA. On a curved surface one start in several ends in a poor optimum."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 _MOMENTUM, _MEMORY = 0.9, 0.98
 """Adam's β₁ and β₂. The second is short, since the bases turn."""
@@ -22,20 +23,26 @@ class Soap:
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         parameters = list(parameters)
         self.matrices = [_Matrix(each) for each in parameters if each.ndim == 2]
-        vectors = [each for each in parameters if each.ndim != 2]
-        self.adam = torch.optim.Adam(vectors, betas=(_MOMENTUM, _MEMORY), fused=True)
+        # The vectors become views of one, since an operation on so few values is all overhead.
+        self.vectors = [each for each in parameters if each.ndim == 1]
+        self.values = parameters_to_vector(self.vectors).detach()
+        vector_to_parameters(self.values, self.vectors)
+        self.mean, self.square = torch.zeros_like(self.values), torch.zeros_like(self.values)
         self.steps = 0
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Use the gradients, and clear them."""
-        self.adam.param_groups[0]["lr"] = rate
-        self.adam.step()
-        self.adam.zero_grad()
         refresh, self.steps = self.steps % _REFRESH == 0, self.steps + 1
         unbiased = rate * (1 - _MEMORY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
         for matrix in self.matrices:
             matrix.step(unbiased, refresh)
+        g = torch.cat([0 * each if each.grad is None else each.grad for each in self.vectors])
+        self.mean.lerp_(g, 1 - _MOMENTUM)
+        self.square.lerp_(g.square(), 1 - _MEMORY)
+        self.values.addcdiv_(self.mean, self.square.sqrt().add_(1e-8), value=-unbiased)
+        for each in self.vectors:
+            each.grad = None
 
 
 class _Matrix:

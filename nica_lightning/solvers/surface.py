@@ -30,8 +30,10 @@ class SurfaceSolver(Solver):
         components: The channels are principal components, and not the table's columns.
 
     Attributes:
-        surface: With `density`, the best model so far. Both are replaced when the surface is chosen.
+        surface: With `density`, the best model so far. Both may be replaced in a round.
     """
+
+    flow: FisherSolver | None
 
     def __init__(
         self,
@@ -79,6 +81,8 @@ class SurfaceSolver(Solver):
             with seeded(self.progress["seed"] + len(done)):
                 done.append(self.ranks.decide(self.job.run))
             self._tell(done[-1])
+            if self.flow is None and len(done) == 1:  # A fit that is stopped has a linear model.
+                self._flow_on(self.search.plane(self.progress["k"])).advance()
         if self.flow is not None:  # Its first round too, or a new surface would have no flow yet.
             self.flow.advance()
             self.progress["flow"] = self.flow.progress
@@ -96,11 +100,12 @@ class SurfaceSolver(Solver):
         try:
             self.job: Job = self.plan.send(result)
         except StopIteration as end:
-            self._adopt(self.ranks.decide(lambda found=end.value: found))
+            self.flow = self._flow_on(end.value)
 
     @torch.no_grad()
-    def _adopt(self, found: Found) -> None:
-        """Take this surface, and start the flow on its coordinates."""
+    def _flow_on(self, own: Found) -> FisherSolver:
+        """Take the first rank's surface, and give the solver for a flow on its coordinates."""
+        found = self.ranks.decide(lambda: own)
         like, k = self.rows["train"].x, found["layout"]["sources"]
         rows, self.surface, choices = self.rows, None, self.choices
         if k < like.shape[1] or self.components:
@@ -112,7 +117,7 @@ class SurfaceSolver(Solver):
                 names = self.density.network_name, self.density.activation
                 self.density = Density(k, k, *names, prior="laplace", depth=0).to(like)
         depth = max(self.max_depth - found["layout"]["depth"], 0)
-        self.flow = FisherSolver(
+        return FisherSolver(
             self.density, rows, self.ranks, self.progress["seed"], self.continued, choices, depth
         )
 

@@ -97,12 +97,14 @@ class SurfaceSearch:
             probe = yield from self._count(probe, min(limit, self.most))
             if not is_testable(self.channels, k := probe["layout"]["sources"]):
                 return None  # Any rows lie near a surface with so little room around it.
-        if self.max_depth > 1 and not self.components:
-            simpler = yield self._probe(k, 1)
-            probe = probe if _clear(probe["val"], simpler["val"]) else simpler
         # The rivals have correlated noise, and heavy tails in each channel on its own.
         planes = [(yield Job("linear model", partial(self._flat, k))), (yield self._probe(k, 0))]
         linear = max(planes, key=lambda each: fmean(each["val"]))
+        if self.max_depth > 1 and not self.components and _clear(probe["val"], linear["val"]):
+            simpler = yield self._probe(k, 1)
+            least = settings.PROBE_SHARE * _gain(simpler["val"], linear["val"])[0]
+            if not _clear(probe["val"], simpler["val"], max(least, settings.SURFACE_GAIN)):
+                probe = simpler
         if not _clear(probe["val"], linear["val"]):
             return None
         depth = probe["layout"]["depth"]

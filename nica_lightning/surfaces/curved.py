@@ -56,7 +56,7 @@ class Curved(Surface):
         return (x + self.noise.sample(len(z)) if noisy else x) * self.unit + self.mean
 
     def loss(self, x: Tensor, uniform: Tensor) -> Tensor:
-        """The negative ELBO `(n,)` under the Laplace prior. `uniform`, `(n, k)`, drives the draw."""
+        """The negative ELBO `(n,)` under a Laplace prior. `uniform`, `(n, k)`, drives the draw."""
         x = self._scaled(x)
         z, kl = Posterior(self.prior, *self.net.encode(x)).draw(uniform)
         return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z))

@@ -20,6 +20,9 @@ _LEAST_NOISE = 1e-6
 _CLEAR = 3.0
 """The weakest factor stands clear if it has this many times the variance of the strongest
 direction of the noise. Stock returns and EEG, whose spectra fall smoothly, give under 2."""
+_AMPLE = 10
+"""A model that puts fewer constraints on the covariance can meet them by chance, even with a
+source for each channel. It counts only if its factors stand clear."""
 _SAME_UNIT = 3.0
 """Columns whose deviations are within this factor of the median may well share a unit."""
 
@@ -35,15 +38,23 @@ def channel_units(z: np.ndarray, deviations: np.ndarray, k: int) -> np.ndarray:
     n, m = z.shape
     if is_testable(m, k) and k < n // 2:
         noise = np.sqrt(_factors(z, k)[1])
-        values = randomized_svd(z / noise, k + 1, random_state=0)[1] ** 2
-        if values[k - 1] > _CLEAR * values[k]:
+        if _stand_clear(z / noise, k):
             return noise
     return 1 / (deviations / np.median(deviations)).clip(1 / _SAME_UNIT, _SAME_UNIT)
 
 
 def is_testable(m: int, k: int) -> bool:
     """Whether `k` factors have fewer parameters than `m` channels' covariance (Ledermann, 1937)."""
-    return k < m and (m - k) ** 2 > m + k
+    return k < m and _constraints(m, k) > 0
+
+
+def _constraints(m: int, k: int) -> int:
+    return ((m - k) ** 2 - m - k) // 2
+
+
+def _stand_clear(z: np.ndarray, k: int) -> bool:
+    variances = randomized_svd(z, k + 1, random_state=0)[1] ** 2
+    return bool(variances[k - 1] > _CLEAR * variances[k])
 
 
 def held_out_scores(
@@ -64,12 +75,17 @@ def held_out_scores(
             for k in range(1, len(loadings) + 1)
         }
     scores, root = {}, _root(z)
-    for k in [*range(1, m - 1), m]:
-        alike = PCA(k, svd_solver="covariance_eigh").fit(z * scale)
-        options = [alike.score_samples(held_out * scale) + np.log(scale).sum()]
+    for k in [*range(1, m - 2), m]:
+        options, ample = [], k == m or _constraints(m, k) >= _AMPLE
+        if ample or _stand_clear(root * scale, k):
+            alike = PCA(k, svd_solver="full").fit(root * scale * math.sqrt(1 - 1 / len(root)))
+            options.append(alike.score_samples(held_out * scale) + np.log(scale).sum())
         if is_testable(m, k):
-            options.append(_score(held_out, *_factors(root, k)))
-        scores[k] = max(options, key=np.mean)
+            loadings, noise = _factors(root, k)
+            if ample or _stand_clear(root / np.sqrt(noise), k):
+                options.append(_score(held_out, loadings, noise))
+        if options:
+            scores[k] = max(options, key=np.mean)
     return scores
 
 
