@@ -60,7 +60,7 @@ def test_a_projection_is_probabilistic_pca_in_the_columns_own_units():
     assert float(projection.noise) == pytest.approx(0.3, rel=0.15)
     rest = projection.sample_rest(2000)
     assert (rest @ projection.project).abs().max() < 1e-12
-    assert (rest[:, :7] / unit[:7]).square().sum(1).mean() == pytest.approx(5 * 0.09, rel=0.3)
+    assert ((rest[:, :7].numpy() / unit[:7]) ** 2).sum(1).mean() == pytest.approx(5 * 0.09, rel=0.3)
 
 
 def test_a_curved_surfaces_score_is_just_below_the_integral_over_its_latent():

@@ -127,8 +127,9 @@ SURFACE_GAIN = 0.1
 PROBE_SHARE = 0.05
 """A VAE must also gain this share of what a post-nonlinear surface gains over a plane. Its
 networks learn faster, which alone accounts for up to 0.02."""
-LATENT_GAIN = 0.2
-"""The same for a further latent. A needless one mostly loses; a source gains a nat or more."""
+LATENT_GAIN = 0.5
+"""The same for a further latent. A needless one gains up to 0.3 from what the decoder has
+yet to learn. A source that can be recovered gains a nat or more."""
 BLURRED_GAIN = 0.05
 """For each source, what a learned prior must gain in a linear model of a VAE's latents. Noise and
 the VAE's own distortion give Laplace sources up to 0.03, and blocks fitted under a learned prior
