@@ -97,7 +97,10 @@ def _data(path: Path, fitted: Fitted) -> DataModule:
     data.prepare_data()
     data.setup()
     then = read_summary(path).get("data_fingerprint")
-    if then and (difference := data.difference(then)):
+    # Data that has lost its labels is refused by `assess`, with its reason.
+    labelled = "labels" in fitted.model.summary().get("dynamics", [])
+    unlabelled = labelled and data.observations.condition is None
+    if then and not unlabelled and (difference := data.difference(then)):
         warn(
             f"The data has changed since it was fitted: {difference}. The model is judged on it "
             "as it is now."

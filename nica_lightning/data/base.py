@@ -34,8 +34,8 @@ class DataModule(Part, LightningDataModule):
     rows: dict[str, np.ndarray]
     codes: Codes = {}  # noqa: RUF012 (It is replaced, and never changed.)
     """The missing-value codes that `setup` has found, which are gaps in `observations`."""
-    with_codes: Observations | None = None
-    """`observations` with its codes, if it had any, as formats 1 and 2 fingerprinted it."""
+    unmended: Observations | None = None
+    """What formats 1 and 2 fingerprinted, if not `observations`: the rows with their codes, say."""
     fitted_columns: list[str] | None = None
     """Set before `setup` when a fitted model is to read this data, whose columns must match."""
     purpose = "fit"
@@ -82,7 +82,7 @@ class DataModule(Part, LightningDataModule):
             condition, usable = coded(data.condition, usable, len(data.values))
         self.observations = data if data.condition is None else replace(data, condition=condition)
         if self.codes:
-            self.with_codes = self.observations
+            self.unmended = self.unmended or self.observations
             self.observations = self.without_codes(self.observations)
         if data.split is None:
             self.rows = contiguous_split(usable, self.holdout, condition)
@@ -96,7 +96,7 @@ class DataModule(Part, LightningDataModule):
 
     def difference(self, then: Fingerprint) -> str | None:
         """How the data differs from that with the fingerprint `then`; None if it does not."""
-        older = self.with_codes if isinstance(then, list) else None
+        older = self.unmended if isinstance(then, list) else None
         return (older or self.observations).difference(then)
 
     def train_dataloader(self) -> Batches:

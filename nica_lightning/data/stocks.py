@@ -7,12 +7,12 @@ import pandas as pd
 
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.checks import require_few_columns
-from nica_lightning.data.files import match_columns, read_prices
+from nica_lightning.data.files import log_returns, match_columns, read_prices
 from nica_lightning.data.files.sheet import as_list, listed
 from nica_lightning.data.markets import advise_on_listings, comparable_returns
 from nica_lightning.data.new_input import options_for
 from nica_lightning.data.yahoo import download
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.observations import Observations
 
 PAPER_TICKERS = "AAPL MSFT NVDA AMZN ALL JPM PFE JNJ CVX WMT CAT DIS XOM AMD BRK-A"
@@ -66,7 +66,10 @@ class Stocks(DataModule):
             self._download()
 
     def read(self) -> Observations:
-        returns = comparable_returns(self._download() if self.path is None else self._from_files())
+        prices = self._download() if self.path is None else self._from_files()
+        returns = comparable_returns(prices)
+        with muted():
+            self.unmended = log_returns(prices)
         advise_on_listings(returns, self._excluded())
         return returns
 

@@ -43,6 +43,18 @@ def test_a_coin_costs_neither_mondays_nor_the_days_after_holidays(read):
     assert_returns(read(DAILY), DAILY)
 
 
+def test_a_run_of_format_2_still_knows_its_prices(tmp_path):
+    prices = PRICES.reindex(DAYS).assign(C=DAILY["C"])
+    prices.to_csv(tmp_path / "p.csv")
+    data = Stocks(str(tmp_path / "p.csv"))
+    with pytest.warns(NicaWarning):
+        data.setup()
+    sizes = np.log(prices).diff()[1:].abs().fillna(0).to_numpy()
+    then = [419, *(float(part.mean()) for part in np.array_split(sizes, 4))]
+    assert data.difference(then) is None
+    assert data.difference([419, *then[:0:-1]]) is not None
+
+
 def test_a_market_that_trades_from_sunday_to_thursday(read):
     prices = PRICES.reindex(DAYS).assign(C=DAILY["C"][~DAYS.day_of_week.isin([4, 5])])
     with pytest.warns(NicaWarning, match="days on which all markets trade"):
