@@ -84,7 +84,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
 
     Args:
         n_components: The number of sources, or `auto` to choose it. The default is one for each
-            column; with fewer, the rest is modelled as Gaussian noise.
+            column; with fewer, the rows are taken as noise around a plane or a curved surface.
         prior: A registered prior, or `auto` to choose one by held-out likelihood.
         activation: A registered invertible activation.
         max_depth: The most nonlinear blocks that a fit may use; 0 gives linear ICA.
@@ -207,7 +207,10 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         return ica
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """The log-density `(n,)` of each row, in the data's own units."""
+        """The log-density `(n,)` of each row, in the data's own units.
+
+        It is a lower bound where `summary_["score_is_bound"]` says so.
+        """
         model, values = self._fitted().model, self._new_rows(X).values
         if not self.summary_["normalised"]:
             warn("This activation is not onto, so do not compare its score with another model's.")
@@ -215,7 +218,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         return np.where(np.isnan(values).any(1), np.nan, scores)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """The mean log-density of the rows that have no gap."""
+        """The mean log-density of the rows that have no gap, or a lower bound on it."""
         return float(np.nanmean(self.score_samples(X)))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:

@@ -16,6 +16,7 @@ from small_runs import nica
 from nica_lightning import NonlinearICA, load
 from nica_lightning.errors import NicaError
 from nica_lightning.figures import cards
+from nica_lightning.metrics.mcc import mcc
 
 pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
 RNG = np.random.default_rng(0)
@@ -142,3 +143,13 @@ def test_a_fit_without_names_takes_the_infos_channels_in_order(tmp_path):
     np.testing.assert_allclose(theirs.get_components() * theirs.pre_whitener_, ica.mixing_)
     with pytest.raises(NicaError, match="just its 3 channels"):
         ica.to_mne(mne.create_info(5, 100.0, "eeg"))
+
+
+def test_a_table_as_wide_as_scikit_learns_faces_gives_components_and_a_short_report(tmp_path):
+    parts = RNG.normal(size=(3, 4096))
+    faces = (SOURCES[:400] @ parts + 0.1 * RNG.normal(size=(400, 4096))).astype(np.float32)
+    ica = linear(3).fit(faces - faces.mean(0))
+    assert ica.components_.shape == (3, 4096) and mcc(ica.mixing_, parts.T) > 0.98
+    ica.save(tmp_path)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count('aria-label="Loadings of s') == 3 and len(page) < 100_000

@@ -13,7 +13,7 @@ from scipy.integrate import trapezoid
 from nica_lightning import NonlinearICA, load
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.figures import charts
+from nica_lightning.figures import charts, reduction
 from nica_lightning.figures.sources import histograms
 from nica_lightning.figures.verdict import nonlinearity
 from nica_lightning.metrics.mcc import correlations
@@ -184,3 +184,19 @@ def test_dropping_a_source_removes_it_from_the_data_in_its_own_units(linear, tmp
     np.testing.assert_allclose(load(files[0]).reconstruct(x), x, atol=1e-8)
     with pytest.raises(ValueError, match=r"no source 's4'. Choose from s1 to s3"):
         load(files[0]).reconstruct(x, ["s4"])
+
+
+def test_the_evidence_on_the_number_of_sources_is_drawn_with_the_choice_marked():
+    tried = [(3, -0.001), (1, -100.0), (2, -1.0), (4, 0.0)]
+    rows = [{"model": "linear", "n_components": k, "log_likelihood": nats} for k, nats in tried]
+    rows.append({"model": "vae", "n_components": 2, "log_likelihood": 0.0})
+    summary = {"surface": "linear", "n_sources": 3, "n_components_evidence": rows}
+    (title, plane), (_, curved) = reduction.evidence_charts(summary)
+    points, mark = (np.array(re.findall(r"(\d+) (\d+)", d), int) for d in plane.paths.values())
+    assert title == "A plane" and list(curved.paths) == ["first", "second"]
+    assert (mark[:, 0] == points[2, 0]).all() and (np.diff(points[:, 1]) < 0).all()
+    assert {label: at for at, label in plane.up}["-1"] == pytest.approx(
+        100 - points[1, 1] / 10, abs=0.2
+    )
+    assert "lower bounds" not in reduction.reduction_words(summary)
+    assert "lower bounds" in reduction.reduction_words({"surface": "vae", "score_is_bound": True})

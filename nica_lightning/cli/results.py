@@ -4,6 +4,7 @@ import shlex
 
 from nica_lightning.analysis.baselines import BASELINES
 from nica_lightning.figures.images import score_table
+from nica_lightning.figures.reduction import reduction_words
 from nica_lightning.figures.verdict import choices, prior_role
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.observations import Observations, thinned
@@ -32,6 +33,8 @@ def print_result(result: Result, observations: Observations) -> None:
             f"The sources come from the features of {summary['backbone']}, which was trained on "
             "other images."
         )
+    if reduction := reduction_words(summary):
+        print(reduction)
     words = choices(summary)
     if "dynamics" in words:
         print(f"Dynamics: {words['dynamics']}.")

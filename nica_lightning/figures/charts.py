@@ -43,6 +43,18 @@ def line_chart(x: np.ndarray, lines: dict[str, np.ndarray], whole: bool = False)
     return Chart(paths, _ticks(across, whole), _ticks(up))
 
 
+def symlog_chart(x: np.ndarray, y: np.ndarray, unit: float, marked: float) -> Chart:
+    """Values of 0 or less over counts, on an axis that is logarithmic beyond `unit`."""
+    heights = -np.log10(1 - np.minimum(y, 0) / unit)
+    across = _span(np.append(x, marked), 0.03)
+    up = _span(np.append(heights, -1.0), 0.05)
+    paths = {"first": _path(x, heights, across, up)}
+    paths["second"] = _path(np.full(2, marked), np.array(up), across, up)
+    powers = np.arange(1, -up[0], max(1, round(-up[0] / 4)))
+    ticks = [(_percent(-np.log10(1 + 10**p), up), f"{-unit * 10**p:g}") for p in powers]
+    return Chart(paths, _ticks(across, whole=True), [(_percent(0, up), "0"), *ticks])
+
+
 def log_chart(x: np.ndarray, y: np.ndarray) -> Chart:
     """A line over positive `x`, on a logarithmic axis."""
     logs = np.log10(x)

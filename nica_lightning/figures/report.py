@@ -11,6 +11,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from nica_lightning.figures import cards, charts
+from nica_lightning.figures.reduction import RULE, evidence_charts, reduction_words
 from nica_lightning.figures.sources import Histogram
 from nica_lightning.figures.verdict import Facts, choices, findings, prior_role
 
@@ -100,6 +101,9 @@ def render(contents: Contents) -> str:
         if "collapsed" in c.summary
         else findings(c.summary, c.trust, c.linear_only, c.images),
         choices=choices(c.summary),
+        reduction=reduction_words(c.summary),
+        evidence=evidence_charts(c.summary),
+        rule=RULE,
         prior_role=prior_role(c.summary),
         gaps=0 if c.sources is None else int(c.sources.iloc[:, 0].isna().sum()),
         cards=[_card(c, i) for i in range(min(c.summary["n_sources"], MOST_SOURCES))],
