@@ -93,7 +93,7 @@ def _data(path: Path, fitted: Fitted) -> DataModule:
         spec = spec | {"init_args": spec["init_args"] | {"path": str(path / folder.ROWS)}}
     data: DataModule = registry.build("datamodules", spec)
     data.fitted_columns = fitted.columns
-    data.reduced = fitted.model.arguments.get("n_components") is not None
+    data.reduced = fitted.model.reduces
     data.prepare_data()
     data.setup()
     then = read_summary(path).get("data_fingerprint")
