@@ -301,13 +301,11 @@ def test_of_too_many_directions_those_with_most_effect_are_unmixed():
         assert (np.linalg.lstsq(chosen, (latents - centre)[:, kept])[1] < 40).all()
 
 
-@pytest.mark.parametrize(("draw", "kinks"), [("logistic", True), ("two peaks", False)])
-def test_the_second_step_keeps_a_kink_unless_it_fits_clearly_worse(draw, kinks, monkeypatch):
-    rng, attached = np.random.default_rng(0), []
-    sources = rng.logistic(size=(3000, 2))
-    if draw == "two peaks":
-        sources += rng.choice([-6, 6], sources.shape)
-        monkeypatch.setattr("nica_lightning.models.refinement._KINK_PRICE", -0.01)
+@pytest.mark.parametrize("kinks", [True, False])
+def test_the_second_step_keeps_a_kink_unless_it_fits_clearly_worse(kinks, monkeypatch):
+    if not kinks:  # Then any loss is clear, and these sources are smooth.
+        monkeypatch.setattr("nica_lightning.models.refinement._KINK_PRICE", 0)
+    sources, attached = np.random.default_rng(0).logistic(size=(6000, 2)), []
     latents = sources @ [[1, 1], [0, 2]]
     subspace = informative_subspace(latents, np.full(2, 0.01), 2)
     stage = unmixing_stage(latents[:, None], subspace, attached.append, max_depth=0, kinked=True)
@@ -326,3 +324,11 @@ def test_collapsed_latents_are_reported_and_promise_nothing(tmp_path):
     assert "0 of 3 carry information" in (tmp_path / "report.html").read_text(encoding="utf-8")
     own, linear = summary["scores"].values()
     assert linear["mse"] < own["mse"] / 2
+
+
+@pytest.mark.parametrize(
+    ("ratios", "unmixed"), [([900, 200, 4], 2), ([900, 20, 4], 3), ([900, 800, 30], 3)]
+)
+def test_a_faint_direction_far_below_the_others_is_not_unmixed(ratios, unmixed):
+    latents = np.random.default_rng(0).normal(size=(2000, 3))
+    assert informative_subspace(latents, 1 / np.array(ratios), 32).unmixed == unmixed

@@ -83,7 +83,7 @@ def _work(
 
 def score_vae(model: VAE, faces: DataModule) -> list[Row]:
     """A row for the latents as they were trained, and one for the refined sources, if any."""
-    maps = {"latents": lambda x: model.posterior(x).median}
+    maps: dict[str, Callable] = {"latents": model.latents}
     if model.refinement:
         maps["refined"] = model.encode
     rebuild = partial(model.in_chunks, lambda x: model.decode(model.encode(x)))

@@ -18,6 +18,9 @@ _MOST_DRIFT = 0.2
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
 """By default the flow may be this deep for at most so many directions. A few latents are factors
 that the encoder has bent; dozens describe dependent parts, which a deep flow would only blur."""
+_FAINT = 10
+"""A direction whose ratio of signal to noise is below this, and this many times below the one
+before, mostly corrects the others. It is nearly a function of them, which misleads a flow."""
 _KINK_PRICE = 0.01
 """Nats for each source by which a kinked prior may fit worse than a smooth one. Imitating a smooth
 density costs it about a third of that."""
@@ -37,12 +40,15 @@ def informative_subspace(
     most: int,
     effect: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Subspace:
-    """At `most` so many of the `informative_axes`.
+    """At `most` so many of the `informative_axes`, down to the first that is faint.
 
     Where there are more, an `effect` of `(n, k)` latents chooses among them: they are turned to
     the principal axes of the change in it between one deviation below the centre and one above.
     """
     centre, (axes, active) = latents.mean(0), informative_axes(latents, noise)
+    ratios = ((latents @ axes).var(0) / (noise @ axes**2))[:active]
+    faint = np.flatnonzero(ratios[2:] < np.minimum(ratios[1:-1] / _FAINT, _FAINT))
+    active = 2 + int(faint[0]) if len(faint) else active
     if effect is not None and active > most:
         steps = np.linalg.inv(axes)[:active]
         changes = (effect(centre + steps) - effect(centre - steps)).astype(np.float64)

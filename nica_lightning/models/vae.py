@@ -352,7 +352,7 @@ class VAE(Model):
             if not self.refinement:
                 return Theory("not identifiable", "the backbone's features were not unmixed")
             promise = self.refinement.flow.theory()
-            caveat = ", if the backbone's features are such a mixture of independent sources"
+            caveat = ", and if the backbone's features mix independent sources"
             return Theory(
                 promise.promise, promise.reason + caveat * (promise.promise == "identifiable")
             )
