@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shlex
 import signal
 
 import numpy as np
@@ -21,10 +22,10 @@ from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.solvers import settings
 
-CURVED = (
+CURVED = shlex.split(
     "fit --config synthetic.yaml --data.mixing A --data.n_sources 2 --data.n_channels 8 "
     "--data.noise 0.05 --data.n_samples 701 --trainer.enable_progress_bar false"
-).split()
+)
 ON_CPU = ["--trainer.accelerator", "cpu"]
 
 

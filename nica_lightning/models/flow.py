@@ -207,6 +207,11 @@ class Flow(Model):
                 f"Training was stopped before the solver had finished ({self.solver.activity}), so "
                 "this is an early candidate. Lift the --trainer limit, or resume the run."
             )
+        if "spare_sources" in self.findings:
+            warn(
+                f"Fewer than {self.density.sources} sources explain these rows as well, so some "
+                "repeat others. The rest will be better with a lower n_components, or with auto."
+            )
         self.solver = None
         super().finish(data)
         if self.density.network.onto and len(data.rows["test"]):

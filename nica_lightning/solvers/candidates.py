@@ -2,8 +2,9 @@
 
 import math
 from statistics import fmean, stdev
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+import torch
 from torch import Tensor
 
 from nica_lightning.solvers import settings
@@ -33,6 +34,8 @@ class Fit(TypedDict):
     """Between its sources, within a row and then at each lag. Empty for independent rows."""
     chance: float
     """What independent sources as slow as these would show, and has been taken off."""
+    sample: NotRequired[Tensor]
+    """Its sources on a few rows, `(n, k)`, if those rows are a VAE's latents."""
 
 
 def depth_of(fit: Fit) -> int:
@@ -128,6 +131,21 @@ def warps(deep: Fit, shallow: Fit) -> bool:
     freed = left == 0 or left + deep["chance"] < settings.TRACE_LEFT * removed
     maps = (depth_of(deep) - depth_of(shallow)) * deep["sources"]
     return not freed and gain(deep, shallow)[0] < settings.WARP_GAIN * maps
+
+
+def strays(deep: Fit, linear: Fit, kinked: bool) -> bool:
+    """Whether `deep` leaves the linear sources of a VAE's latents for too small a gain.
+
+    Those latents are nearly a linear mixture, but blurred by noise. Quite different maps of them
+    then fit almost equally well, and the nearest is the likeliest. Without a kink or dynamics to
+    pin the sources down, even a near one is no better than none.
+    """
+    k = deep["sources"]
+    if gain(deep, linear)[0] > settings.STRAY_GAIN * k:
+        return False
+    correlations = torch.cat([deep["sample"], linear["sample"]], dim=1).T.corrcoef()[:k, k:]
+    near = correlations.abs().amax(1).mean() > settings.LEAST_AGREEMENT
+    return not (near and (kinked or deep["layout"]["dynamics"]))
 
 
 def replaces(new: Fit, old: Fit) -> bool:

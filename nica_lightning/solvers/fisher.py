@@ -183,6 +183,8 @@ class FisherSolver(Solver):
             fit["held_out"] = torch.stack([stretch.mean() for stretch in stretches]).tolist()
         if (self.max_depth or self.ordered) and not final:
             self._measure_dependence(fit)
+        if self.choices.blurred:
+            fit["sample"] = outputs(density.layers, self.train.thinned(settings.SAMPLE_ROWS)).cpu()
         if trial.origin is not None:
             fit["promise"] = fit["trained"] - trial.origin["trained"]
         if trial.origin is not None and trial.scope == "probe" and not complete:

@@ -25,6 +25,7 @@ from nica_lightning.solvers.candidates import (
     least_gain,
     misled,
     replaces,
+    strays,
 )
 from nica_lightning.sources.choice import Choices
 
@@ -97,6 +98,8 @@ class Search:
             rival = yield _with_learned_prior(self.linear)
             plain = rival["promise"] < settings.BLURRED_GAIN * rival["sources"]
             self.choices = replace(self.choices, plain=plain)
+            if not plain:
+                yield from self._contest(rival)
         if earlier is not None:
             self._offer((yield Trial("resuming", earlier, None, settings.SETTLING_STEPS)))
         yield from self._grow(self.leader)
@@ -144,6 +147,8 @@ class Search:
         depth, leading = depth_of(fit), depth_of(self.leader)
         if depth == 0 and fit["trained"] > self.linear["trained"]:
             self.linear = fit
+        if depth and self.choices.blurred and strays(fit, self.linear, not self.choices.free):
+            return False
         # Shared variance that a fit of the same depth has removed is no sign of a common cause.
         shared = min(fit["shared"], self.least_shared.get(depth, math.inf))
         self.least_shared[depth] = shared

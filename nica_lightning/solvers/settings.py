@@ -134,6 +134,10 @@ BLURRED_GAIN = 0.05
 """For each source, what a learned prior must gain in a linear model of a VAE's latents. Noise and
 the VAE's own distortion give Laplace sources up to 0.03, and blocks fitted under a learned prior
 then lose their way."""
+LEAST_AGREEMENT, STRAY_GAIN, SAMPLE_ROWS = 0.93, 0.1, 500
+"""On a VAE's latents, a deep fit's sources must correlate this well with the linear fit's on so
+many rows, or gain this much for each source. Right fits agree at 0.95 or more; wrong ones gain up
+to 0.05."""
 FEWEST_SURFACE_ROWS, MOST_LATENTS = 500, 32
 """With fewer training rows, or more sources, the networks are no match for a plane."""
 SURFACE_ROWS, SCORED_ROWS = 100_000, 2000

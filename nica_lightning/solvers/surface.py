@@ -116,7 +116,9 @@ class SurfaceSolver(Solver):
             with seeded(0), drawing():
                 names = self.density.network_name, self.density.activation
                 self.density = Density(k, k, *names, prior="laplace", depth=0).to(like)
-        depth = max(self.max_depth - found["layout"]["depth"], 0)
+        # A spare latent is a function of the others, from which blocks would gain without end.
+        spare = "spare_sources" in self.search.findings
+        depth = 0 if spare else max(self.max_depth - found["layout"]["depth"], 0)
         return FisherSolver(
             self.density, rows, self.ranks, self.progress["seed"], self.continued, choices, depth
         )

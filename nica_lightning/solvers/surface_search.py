@@ -108,13 +108,17 @@ class SurfaceSearch:
         if not _clear(probe["val"], linear["val"]):
             return None
         depth = probe["layout"]["depth"]
+        if limit is None and k > 1:
+            fewer = yield self._probe(k - 1, depth)
+            if fmean(fewer["val"]) > fmean(probe["val"]):
+                self.findings["spare_sources"] = True
         job = partial(self._train, k, depth, settings.SURFACE_STEPS, probe)
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
         final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
         if len(final["test"]) > 1:
             mean, error = _gain(final["test"], linear["test"])
             if mean < 0:
-                self.findings["depth_refused"] = "test_rows"
+                self.findings = {"depth_refused": "test_rows"}
                 return None
             self.findings |= {"gain_over_linear": mean, "gain_over_linear_se": error}
             self.findings["nonlinearity_helped"] = mean > 2 * error
@@ -169,9 +173,11 @@ class SurfaceSearch:
             z = variational.rough_coordinates(x, k, self.components)
         else:
             z = restored(guide, self.channels).encode(x).detach()
+        sources = variational.unmixed(z, generator())
+        prior = "laplace" if variational.suits_laplace(sources) else "learned"
         with drawing():
-            surface = Curved(self.channels, k, depth)
-        surface.start_at(x, variational.unmixed(z, generator()), self._unit(x))
+            surface = Curved(self.channels, k, depth, prior)
+        surface.start_at(x, sources, self._unit(x))
         steps = min(steps, settings.SURFACE_EPOCHS * len(x) // settings.SURFACE_BATCH)
         variational.train(surface, x, steps, settings.SURFACE_RATE, generator())
         return self._scored(surface)

@@ -1,5 +1,7 @@
 """Starting and training a curved surface. Rows are `(n, channels)`, in float32 on the CPU."""
 
+import math
+
 import torch
 from torch import Generator, Tensor
 
@@ -8,6 +10,9 @@ from nica_lightning.solvers.linear import fastica, whitened
 from nica_lightning.solvers.soap import Soap
 from nica_lightning.surfaces.curved import Curved
 from nica_lightning.surfaces.plane import Plane
+
+_GAUSSIAN_SIZE = math.sqrt(2 / math.pi)
+"""The mean of `|s|` for a standard normal `s`. Laplace has 0.71, and uniform 0.87."""
 
 
 def rough_coordinates(x: Tensor, k: int, components: bool) -> Tensor:
@@ -19,10 +24,20 @@ def rough_coordinates(x: Tensor, k: int, components: bool) -> Tensor:
 
 
 def unmixed(z: Tensor, random: Generator) -> Tensor:
-    """FastICA's sources of `z`: of a few starts, those that are the sparsest."""
+    """FastICA's sources of `z`: of a few starts, those that are the least Gaussian."""
     white, k = whitened(z)[0], z.shape[1]
     starts = torch.randn(settings.SURFACE_STARTS, k, k, generator=random)
-    return min((white @ fastica(white, start).T for start in starts), key=lambda s: s.abs().mean())
+    found = (white @ fastica(white, start).T for start in starts)
+    return max(found, key=lambda s: (s.abs().mean(0) - _GAUSSIAN_SIZE).square().sum())
+
+
+def suits_laplace(sources: Tensor) -> bool:
+    """Whether white `sources` all have heavier tails than a Gaussian.
+
+    If not, a Laplace prior would turn the latents away from them: a sum of two uniform sources
+    is nearer to Laplace than either is.
+    """
+    return bool((sources.abs().mean(0) < _GAUSSIAN_SIZE).all())
 
 
 @torch.enable_grad()

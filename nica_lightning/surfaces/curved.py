@@ -1,14 +1,16 @@
 """The curved surface: the Laplace VAE of Manring and Huang, on rows."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from nica_lightning import registry
 from nica_lightning.networks.rows import RowAutoencoder
 from nica_lightning.objectives.channels import ChannelNoise
 from nica_lightning.objectives.posterior import Posterior
-from nica_lightning.priors.kinked import Laplace
+from nica_lightning.sources.start import reshape
 from nica_lightning.surfaces.base import LogDensity, Surface
 
 _DRAWS, _QUICK_DRAWS = 32, 2
@@ -25,11 +27,13 @@ class Curved(Surface):
     mean: Tensor
     unit: Tensor
 
-    def __init__(self, channels: int, sources: int, depth: int) -> None:
+    def __init__(self, channels: int, sources: int, depth: int, prior: str = "laplace") -> None:
         super().__init__(channels, sources)
         self.net = RowAutoencoder([channels], sources, RowAutoencoder.default_widths, "swish")
         self.depth = self.net.depth = depth
-        self.noise, self.prior = ChannelNoise(channels), Laplace()
+        self.noise, self.prior = ChannelNoise(channels), registry.build("priors", prior)
+        self.prior.resize(sources)
+        self.prior_name = prior
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("unit", torch.ones(channels))
 
@@ -40,6 +44,13 @@ class Curved(Surface):
         # A standard Laplace source has the variance 2.
         noise = self.net.start_at(self._scaled(x), math.sqrt(2) * sources)
         self.noise.log_scale.copy_(noise.log())
+        maps, base = self.prior.as_layers()
+        for layer in maps:
+            reshape(layer, base, self.encode(x))
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        return super().layout | {"prior": self.prior_name}
 
     @property
     def blur(self) -> Tensor:
@@ -56,7 +67,7 @@ class Curved(Surface):
         return (x + self.noise.sample(len(z)) if noisy else x) * self.unit + self.mean
 
     def loss(self, x: Tensor, uniform: Tensor) -> Tensor:
-        """The negative ELBO `(n,)` under a Laplace prior. `uniform`, `(n, k)`, drives the draw."""
+        """The negative ELBO `(n,)`. `uniform`, `(n, k)`, drives the draw."""
         x = self._scaled(x)
         z, kl = Posterior(self.prior, *self.net.encode(x)).draw(uniform)
         return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z))

@@ -6,7 +6,7 @@ from nica_lightning.surfaces.curved import Curved
 from nica_lightning.surfaces.plane import Plane
 
 
-def build_surface(channels: int, sources: int, depth: int, exact: bool) -> Surface:
+def build_surface(channels: int, sources: int, depth: int, exact: bool, **curved: str) -> Surface:
     """One with this `layout`, for weights to be copied into."""
     with seeded(0), drawing():  # The fit's own generator must not move.
-        return Plane(channels, sources) if exact else Curved(channels, sources, depth)
+        return Plane(channels, sources) if exact else Curved(channels, sources, depth, **curved)
