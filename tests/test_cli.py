@@ -251,3 +251,9 @@ def test_real_stock_prices(shared, tmp_path):
     nica(f"transform {tmp_path} {prices} --output {tmp_path}/again.csv")
     assert pd.read_csv(tmp_path / "sources.csv", index_col=0).shape == (6922, 15)
     assert (tmp_path / "again.csv").read_text() == (tmp_path / "sources.csv").read_text()
+
+
+def test_a_path_that_is_not_utf8_is_named(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--config", "images.yaml", "--data.root", "caf\udce9"])
+    assert r"--data.root 'caf\udce9' is not valid UTF-8. Rename" in capsys.readouterr().err

@@ -62,6 +62,16 @@ def test_triggers_references_and_bad_stretches_stay_out_and_are_named(suffix, tm
     assert sorted(set(range(3000)) - set(used)) == list(range(BAD.start, BAD.stop))
 
 
+def test_names_of_the_10_20_system_place_the_channels_of_an_edf(tmp_path):
+    names = {"Fp1": "EEG FP1-REF", "C3": "C3..", "F3": "F3-C3", "T7": "T3"}
+    write_channels(read_channels(made_eeg().rename_channels(names)), tmp_path / "a.edf")
+    places = Table(str(tmp_path / "a.edf")).read().places
+    true = made_eeg().get_montage().get_positions()["ch_pos"]
+    assert len(places) == 9 and "F3-C3" not in places
+    for name in ("Fp1", "C3", "T7", "Oz"):
+        assert np.linalg.norm((places[names.get(name, name)] - true[name])[:2]) < 0.01
+
+
 def test_named_channels_and_leads_that_are_all_references_are_fitted(tmp_path):
     path = str(written(tmp_path / "a.fif"))
     rows = Table(path, "veog,T7", skip_rows=100, max_rows=50).read()

@@ -22,4 +22,8 @@ def options_in(args: list[str]) -> list[Option]:
             raise NicaError(f"Unexpected argument '{arg}'. Options are given as --name VALUE.")
     for flag, given in options:
         require(given is not None or flag in SWITCHES, f"{flag} needs a value.")
+        require(  # Python gives such bytes as surrogates, which the parser's YAML cannot hold.
+            not (flag.startswith("--data.") and re.search("[\ud800-\udfff]", given or "")),
+            f"{flag} {given!a} is not valid UTF-8. Rename the file or folder, or link to it.",
+        )
     return options

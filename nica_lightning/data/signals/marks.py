@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.signals.channels import Channels
+from nica_lightning.data.signals.channels import Channels, extra
 from nica_lightning.errors import require, warn
 
 # MNE's names for the kinds of channel that measure the brain, and are unmixed.
@@ -14,6 +14,9 @@ _BRAIN = re.compile(r"eeg|mag|grad|seeg|ecog|dbs|csd|hb[or]|fnirs_.*")
 # Most formats give every channel the kind `eeg`, and leave its role to its name.
 _TRIGGER = re.compile(r"(status|trig(ger)?|markers?|events?|stim?)[ _-]?\d*", re.IGNORECASE)
 _REFERENCE = re.compile(r"(.*[^a-z])?[hvlr]?(eog|ecg|ekg|emg).*|ref", re.IGNORECASE)
+_OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
+_DECORATION = re.compile(r"^eeg |-(ref|le|avg?)$|\.+$")
+"""Around an electrode's name, as in `EEG Fp1-REF` or `Cz..`. A bipolar `Fp1-F7` has no place."""
 _JOINS = ("edge", "boundary", "new segment")
 """How MNE, EEGLAB and BrainVision mark the place where two pieces of a recording were joined."""
 
@@ -66,7 +69,10 @@ def marked_bad(raw: Any) -> tuple[np.ndarray, list[str]]:
 
 
 def places(raw: Any, columns: list[str]) -> dict[str, np.ndarray]:
-    """The places of the EEG channels among `columns`, or else of the magnetometers."""
+    """The places of the EEG channels among `columns`, or else of the magnetometers.
+
+    EDF and BDF store none, but a name of the 10-20 system is a place.
+    """
     kinds = dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
     known = {
         channel["ch_name"]: channel["loc"][:3].copy()
@@ -74,4 +80,12 @@ def places(raw: Any, columns: list[str]) -> dict[str, np.ndarray]:
         if channel["ch_name"] in columns and np.linalg.norm(channel["loc"][:3]) > 0
     }
     eeg, magnetic = ({n: at for n, at in known.items() if kinds[n] == k} for k in ("eeg", "mag"))
-    return eeg or magnetic
+    return eeg or magnetic or _standard_places([name for name in columns if name in kinds])
+
+
+def _standard_places(columns: list[str]) -> dict[str, np.ndarray]:
+    cap = extra("mne").channels.make_standard_montage("easycap-M1").get_positions()["ch_pos"]
+    known = {name.lower(): place for name, place in cap.items()}
+    known |= {old: known[new] for old, new in _OLD_NAMES.items()}
+    names = {name: _DECORATION.sub("", name.lower()) for name in columns}
+    return {name: known[bare] for name, bare in names.items() if bare in known}
