@@ -41,7 +41,10 @@ def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
 
 
 def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str, Any]) -> None:
-    """Write the finished model, its sources, its summary and its report into the run folder."""
+    """Write the finished model, its sources, its summary and its report into the run folder.
+
+    For a table, `summary` gains the loadings' figures in place.
+    """
     observations, spec = data.observations, checkpoint.data_spec(data)
     profile = None if observations.are_images else Profile.of_training(data)
     fitted = Fitted(model, spec, observations.columns, profile)
