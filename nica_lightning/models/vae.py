@@ -170,7 +170,11 @@ class VAE(Model):
     # Building
 
     def prepare(self, data: Data) -> None:
-        require(data.observations.are_images, "A VAE needs images. For a table use table.yaml.")
+        require(
+            data.observations.are_images,
+            "This VAE needs images. For a table use table.yaml with --model.n_components, which "
+            "fits a VAE to its rows where that helps.",
+        )
         values, rows = data.observations.values, data.rows["train"]
         structure: dict[str, Any] = {"shape": list(values.shape[1:])}
         if self.backbone is not None:
