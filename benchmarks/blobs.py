@@ -1,6 +1,6 @@
 """Spearman MCC of `images.yaml` on generated images with known factors, on the test images.
 
-Run `python benchmarks/blobs.py [TASK ...] [--seeds 1000 1001] [--epochs N] [--config NAME]`.
+Run `python benchmarks/blobs.py [TASK ...] [--seeds N ...] [--epochs N] [--config NAME]`.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def score(config, task, seed, epochs, folder):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("tasks", nargs="*", default=["blobs"], help=f"blobs, {', '.join(TASKS)}")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1000, 1001, 1002])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1003, 1004, 1005])
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--config", default="images.yaml")
     parser.add_argument("--keep", type=Path, help="A folder in which to leave the runs.")

@@ -13,6 +13,7 @@ from nica_lightning.metrics.attributes import tad
 from nica_lightning.metrics.disentanglement import mig
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.refinement import (
+    Subspace,
     given_subspace,
     informative_axes,
     informative_subspace,
@@ -332,3 +333,21 @@ def test_collapsed_latents_are_reported_and_promise_nothing(tmp_path):
 def test_a_faint_direction_far_below_the_others_is_not_unmixed(ratios, unmixed):
     latents = np.random.default_rng(0).normal(size=(2000, 3))
     assert informative_subspace(latents, 1 / np.array(ratios), 32).unmixed == unmixed
+
+
+def test_of_several_starts_of_a_deep_flow_the_most_likely_is_kept(monkeypatch):
+    monkeypatch.setattr("nica_lightning.models.refinement._STARTS", 3)
+    sources, attached, likelihoods = np.random.default_rng(0).laplace(size=(1500, 2)), [], []
+    latents = np.arcsinh(2 * sources @ [[1, 0.6], [-0.5, 1]])
+    subspace = Subspace(np.zeros(2), np.eye(2), 2)
+    stage = unmixing_stage(latents[:, None], subspace, attached.append, max_depth=1)
+    while stage:
+        fit(flow := stage.model, InMemory(Observations(stage.rows)), seed=0)
+        likelihoods.append(flow.in_chunks(flow.log_prob, stage.rows).mean())
+        stage = stage.attach()
+    kept, z = attached[-1], torch.tensor(latents)
+    assert len(set(likelihoods)) == 3
+    assert kept.flow.log_prob((z - kept.centre) @ kept.axes).mean() == pytest.approx(
+        max(likelihoods)
+    )
+    torch.testing.assert_close(kept.inverse(kept(z)), z, atol=1e-5, rtol=0)

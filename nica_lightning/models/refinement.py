@@ -1,11 +1,12 @@
 """A VAE's second step: a flow on the directions of its latent space that carry information."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.linalg import eigh
+from scipy.stats import ortho_group
 from torch import Tensor, nn
 
 from nica_lightning.errors import warn
@@ -18,6 +19,9 @@ _MOST_DRIFT = 0.2
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
 """By default the flow may be this deep for at most so many directions. A few latents are factors
 that the encoder has bent; dozens describe dependent parts, which a deep flow would only blur."""
+_STARTS = 8
+"""For a deep flow on so few directions. About half of its fits end with two sources still mixed,
+at a slightly lower likelihood."""
 _FAINT = 10
 """A direction whose ratio of signal to noise is below this, and this many times below the one
 before, mostly corrects the others. It is nearly a function of them, which misleads a flow."""
@@ -98,27 +102,55 @@ def unmixing_stage(
         centre, axes, start = earlier.centre.numpy(), earlier.axes.numpy(), earlier.flow
     if max_depth is None:
         max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
-    turned = (latents - centre) @ axes
-    rows = turned[:, :active]
-    free = Flow(max_depth=max_depth, dynamics="none")  # The order of images means nothing.
+    chosen = Subspace(centre, axes, active)
+    return _chained(_stages(latents, chosen, attach, max_depth, kinked, start))
 
-    def use(flow: Flow) -> None:
-        attach(
-            Refinement(torch.tensor(centre), torch.tensor(axes), torch.tensor(turned.std(0)), flow)
+
+def _stages(
+    latents: np.ndarray,
+    subspace: Subspace,
+    attach: Callable[["Refinement"], None],
+    max_depth: int,
+    kinked: bool,
+    start: Flow | None,
+) -> Iterator[Stage]:
+    """The fits in turn. Each has been fitted when the next is asked for, and the best is in use."""
+    centre, first_axes, active = subspace
+    fits: list[tuple[float, Flow, np.ndarray]] = []
+
+    def best() -> tuple[Flow, np.ndarray]:
+        return max(fits, key=lambda fit: fit[0])[1:]
+
+    def trial(axes: np.ndarray, prior: str, depth: int) -> Iterator[Stage]:
+        rows = (latents - centre) @ axes[:, :active]
+        flow = Flow(prior, max_depth=depth, dynamics="none")  # The order of images means nothing.
+        yield Stage(flow, rows, lambda: None, start)
+        # Rotations of the rows have determinant ±1, so their likelihoods compare.
+        likelihood = flow.in_chunks(flow.log_prob, rows).mean() / active
+        fits.append(
+            (likelihood + _KINK_PRICE * (kinked and bool(flow.density.prior.kinks)), flow, axes)
         )
+        flow, axes = best()
+        shift, turn, spread = map(torch.tensor, (centre, axes, (latents @ axes).std(0)))
+        attach(Refinement(shift, turn, spread, flow))
 
-    def likelihood(flow: Flow) -> float:
-        return flow.in_chunks(flow.log_prob, rows).mean() / active
+    yield from trial(first_axes, "auto", max_depth)
+    if start is not None:
+        return
+    if best()[0].density.depth and active <= _MOST_NONLINEAR:
+        for seed in range(1, _STARTS):
+            axes = first_axes.copy()
+            axes[:, :active] = axes[:, :active] @ ortho_group.rvs(active, random_state=seed)
+            yield from trial(axes, "auto", max_depth)
+    flow, axes = best()
+    if kinked and not flow.density.prior.kinks:
+        yield from trial(axes, "learned_kinked", flow.density.depth)
 
-    def use_or_kink() -> Stage | None:
-        use(free)
-        if not kinked or free.density.prior.kinks or start is not None:
-            return None
-        rival = Flow("learned_kinked", max_depth=free.density.depth, dynamics="none")
-        least = likelihood(free) - _KINK_PRICE
-        return Stage(rival, rows, lambda: use(rival if likelihood(rival) > least else free))
 
-    return Stage(free, rows, use_or_kink, start)
+def _chained(stages: Iterator[Stage]) -> Stage | None:
+    """The next stage, whose `attach` gives the one after."""
+    stage = next(stages, None)
+    return stage and stage._replace(attach=lambda: _chained(stages))
 
 
 def most_sources(images: int) -> int:

@@ -40,7 +40,7 @@ def workspace(project: str, entity: str) -> workspaces.Workspace:
             lines("Reconstruction loss", "train_reconstruction", "val_reconstruction"),
             lines("KL divergence from the prior", "train_kl", "val_kl"),
             lines("Latents in use", "val_active_latents"),
-            lines("Disentanglement", "val_mig", "val_tad"),
+            lines("TAD of the latents", "val_tad"),
             picture("The images at both ends of each source", "extremes"),
             picture("Reconstructions", "reconstructions"),
             picture("Traversals", "traversals"),

@@ -131,9 +131,9 @@ def compare(
     The linear methods get as many components as the model uses, and unmix as many.
     """
     found, values = model.summary(), scorer.observations.values
-    used: int = found.get("active_latents", train.shape[1])
-    if "collapsed" in found:
-        used = train.shape[1]
+    used = int(train.shape[1])
+    if "collapsed" not in found:
+        used = found.get("active_latents", used)
     unmixed: int = found.get("refined_sources", used)
     backbone = getattr(model, "pretrained", None)
     components = min(train.shape[1] if backbone else used, _LINEAR_COMPONENTS)
