@@ -102,8 +102,7 @@ def test_a_run_names_its_backbone_and_encodes_each_image_once(folder, tmp_path, 
     np.testing.assert_allclose(sources, pd.read_csv(run / "sources.csv"), atol=2e-3)
     # The first sources are linear in the features alone.
     features = np.c_[Backbone(str(folder))(torch.tensor(images)).double(), np.ones(200)]
-    first.refinement = None
-    given = first.in_chunks(first.encode, images)[:, :3]
+    given = first.in_chunks(first.to_sources, images)[:, :3]
     np.testing.assert_allclose(features @ np.linalg.lstsq(features, given)[0], given, atol=1e-3)
     assert load(run).reconstruct(images[:2], drop=["s1"]).shape == (2, 3, 16, 16)
 

@@ -279,13 +279,12 @@ class VAE(Model):
     @torch.no_grad()
     def finish(self, data: Data) -> None:
         super().finish(data)
+        if not self.continued:  # The sources proper come before the latents that were not unmixed.
+            proper = self.refinement.active if self.refinement else self.given
+            first = (self.order >= proper).int().argsort(stable=True)
+            for name in ("order", "sign", "median"):
+                setattr(self, name, getattr(self, name)[first])
         if self.pretrained:
-            first = (self.order >= self.given).int().argsort(stable=True)
-            self.order, self.sign, self.median = (
-                self.order[first],
-                self.sign[first],
-                self.median[first],
-            )
             self.findings |= {
                 "backbone": self.pretrained.backbone.name,
                 "active_latents": self.given,
