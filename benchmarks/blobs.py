@@ -20,7 +20,6 @@ from nica_lightning.training.image_scores import OWN
 
 # name: (factors, side, images, distribution)
 TASKS = {
-    "small": (5, 16, 10_000, "laplace"),
     "two": (2, 16, 4000, "laplace"),
     "three": (3, 64, 3000, "laplace"),
     "uniform": (3, 32, 4000, "uniform"),
