@@ -101,7 +101,7 @@ def table(task, seed):
 # name: (what to measure, on which tasks, on how many sets of each)
 PARTS = {
     "accuracy": (accuracy, MAIN, 5),
-    "others": (accuracy, [name for name in TASKS if name not in MAIN], 2),
+    "others": (accuracy, [name for name in TASKS if name not in MAIN], 1),
     "counts": (count, COUNTED, 2),
     "tails": (tails, ["0.05", "0.1", "0.3", "0.6"], 10),
     "tables": (table, ["hydraulic", "stocks15"], 5),

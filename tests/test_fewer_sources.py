@@ -109,6 +109,25 @@ def test_auto_counts_among_few_channels(k, channels, noise):
         assert NonlinearICA("auto", max_depth=0, random_state=0).fit(x).n_components_ == k
 
 
+def test_auto_counts_after_an_average_reference():
+    rng = np.random.default_rng(0)
+    x = rng.laplace(size=(3000, 3)) @ rng.normal(size=(3, 16)) + 0.1 * rng.normal(size=(3000, 16))
+    assert NonlinearICA("auto", max_depth=0).fit(x - x.mean(1, keepdims=True)).n_components_ == 3
+
+
+def test_auto_says_when_it_takes_the_most_that_it_tries():
+    x, _ = mixture("L", 30, 100, 60, 0.01)
+    with pytest.warns(NicaWarning) as said:
+        NonlinearICA("auto", max_depth=0, random_state=0).fit(x)
+    assert any("There may be more sources than the 15" in str(each.message) for each in said)
+
+
+def test_a_warm_start_says_when_the_rows_have_left_its_plane():
+    ica = NonlinearICA(2, max_depth=0, warm_start=True).fit(mixture("L", 2, 8, 300, 0.05)[0])
+    with pytest.warns(NicaWarning, match="keeps that plane"):
+        ica.fit(mixture("L", 2, 8, 300, 0.05, seed=1)[0])
+
+
 @pytest.mark.parametrize("channels", [12, 100])
 def test_very_noisy_channels_do_not_take_the_place_of_a_source(channels):
     noise = np.where(np.arange(channels) % 4, 0.1, 5.0)

@@ -130,13 +130,17 @@ networks learn faster, which alone accounts for up to 0.02."""
 LATENT_GAIN = 0.5
 """The same for a further latent. A needless one gains up to 0.3 from what the decoder has
 yet to learn. A source that can be recovered gains a nat or more."""
+RESTART_GAIN, MOST_RESTARTS = 0.3, 3
+"""A probe starts again from its own sources while that gains more than chance does."""
+STALE_NOISE = 4.0
+"""Times its earlier variance: noise at which a continued fit's plane no longer suits the rows."""
 BLURRED_GAIN = 0.05
 """For each source, what a learned prior must gain in a linear model of a VAE's latents. Noise and
 the VAE's own distortion give Laplace sources up to 0.03, and blocks fitted under a learned prior
 then lose their way."""
 LEAST_AGREEMENT, STRAY_GAIN, SAMPLE_ROWS = 0.93, 0.1, 500
 """On a VAE's latents, a deep fit's sources must correlate this well with the linear fit's on so
-many rows, or gain this much for each source. Right fits agree at 0.95 or more; wrong ones gain up
+many rows, or gain this much for each source. Most right fits agree at 0.95; wrong ones gain up
 to 0.05."""
 FEWEST_SURFACE_ROWS, MOST_LATENTS = 500, 32
 """With fewer training rows, or more sources, the networks are no match for a plane."""

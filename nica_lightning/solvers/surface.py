@@ -57,7 +57,8 @@ class SurfaceSolver(Solver):
 
     def resume(self, progress: dict[str, Any]) -> None:
         self.progress, self.flow = progress, None
-        self.search = SurfaceSearch(self.x, self.max_depth, self.components)
+        laplace = self.choices.prior == "laplace"
+        self.search = SurfaceSearch(self.x, self.max_depth, self.components, laplace)
         if progress["earlier"] is not None:
             self.plan = self.search.continued(progress["earlier"])
         else:

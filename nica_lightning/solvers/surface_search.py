@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 from torch import Tensor
 
+from nica_lightning.errors import warn
 from nica_lightning.randomness import drawing, generator
 from nica_lightning.solvers import settings, variational
 from nica_lightning.surfaces import evidence
@@ -47,14 +48,17 @@ class SurfaceSearch:
         x: The `train`, `val` and `test` rows, on the CPU.
         max_depth: The most that a surface may count for.
         components: The channels are principal components, and not the table's columns.
+        laplace: The user has said that the sources are Laplace.
 
     Attributes:
         findings: Plain values for the run's summary.
         counts: The evidence for each number of latents that was tried.
     """
 
-    def __init__(self, x: dict[str, Tensor], max_depth: int, components: bool) -> None:
-        self.x, self.components = x, components
+    def __init__(
+        self, x: dict[str, Tensor], max_depth: int, components: bool, laplace: bool = False
+    ) -> None:
+        self.x, self.components, self.laplace = x, components, laplace
         self.channels, rows = x["train"].shape[1], len(x["train"])
         self.max_depth = min(max_depth, len(KINDS) - 1)
         self.most = min(self.channels - 1, settings.MOST_LATENTS, rows // settings.ROWS_PER_SOURCE)
@@ -83,7 +87,12 @@ class SurfaceSearch:
 
     def continued(self, earlier: Found) -> Plan:
         """Move a curved surface to new rows. A plane stays, so that its sources keep their span."""
-        if earlier["layout"]["exact"]:
+        if isinstance(plane := restored(earlier, self.channels), Plane):
+            if plane.split(self.x["train"])[1].square().mean() > settings.STALE_NOISE:
+                warn(
+                    "These rows lie much further from the earlier fit's plane than its own did, "
+                    "and a continued fit keeps that plane. Fit them anew for sources that explain them."
+                )
             return earlier
         return (yield Job("following the data", partial(self._follow, earlier)))
 
@@ -108,6 +117,7 @@ class SurfaceSearch:
         if not _clear(probe["val"], linear["val"]):
             return None
         depth = probe["layout"]["depth"]
+        probe = yield from self._restart(probe)
         if limit is None and k > 1:
             fewer = yield self._probe(k - 1, depth)
             if fmean(fewer["val"]) > fmean(probe["val"]):
@@ -124,12 +134,25 @@ class SurfaceSearch:
             self.findings["nonlinearity_helped"] = mean > 2 * error
         return final
 
+    def _restart(self, best: Found) -> Plan:
+        """Start again from the sources found, while that gains. It flattens out a poor start."""
+        k, depth = best["layout"]["sources"], best["layout"]["depth"]
+        for _ in range(settings.MOST_RESTARTS):
+            again = yield self._probe(k, depth, best)
+            gained = _clear(again["val"], best["val"], settings.RESTART_GAIN)
+            best = again
+            if not gained:
+                break
+        return best
+
     def _count(self, best: Found, limit: int) -> Plan:
         """Add latents while each gains clearly; if the first does not, drop those that do not."""
         tried, first = [best], best["layout"]["sources"]
         for step in (1, -1):
             while 0 < (k := best["layout"]["sources"] + step) <= limit:
                 tried.append((yield self._probe(k, self.max_depth)))
+                if step < 0:  # With too few latents to spare, a poor start costs the most.
+                    tried[-1] = yield from self._restart(tried[-1])
                 fewer, more = (best, tried[-1])[::step]
                 if _clear(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
                     break
@@ -147,8 +170,8 @@ class SurfaceSearch:
         ]
         return best
 
-    def _probe(self, k: int, depth: int) -> Job:
-        job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS)
+    def _probe(self, k: int, depth: int, guide: Found | None = None) -> Job:
+        job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS, guide)
         return Job(f"trying {k} sources ({KINDS[depth]})", job)
 
     # The work
@@ -174,7 +197,7 @@ class SurfaceSearch:
         else:
             z = restored(guide, self.channels).encode(x).detach()
         sources = variational.unmixed(z, generator())
-        prior = "laplace" if variational.suits_laplace(sources) else "learned"
+        prior = "laplace" if self.laplace or variational.suits_laplace(sources) else "learned"
         with drawing():
             surface = Curved(self.channels, k, depth, prior)
         surface.start_at(x, sources, self._unit(x))

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
+from nica_lightning.activations.learned import quantiles
 from nica_lightning.solvers import settings
 from nica_lightning.solvers.linear import fastica, whitened
 from nica_lightning.solvers.soap import Soap
@@ -13,6 +14,8 @@ from nica_lightning.surfaces.plane import Plane
 
 _GAUSSIAN_SIZE = math.sqrt(2 / math.pi)
 """The mean of `|s|` for a standard normal `s`. Laplace has 0.71, and uniform 0.87."""
+_GAUSSIAN_CENTRE = 0.198
+"""The width of its central 20% over that of its central 80%. Laplace has 0.14, and uniform 0.25."""
 
 
 def rough_coordinates(x: Tensor, k: int, components: bool) -> Tensor:
@@ -32,12 +35,13 @@ def unmixed(z: Tensor, random: Generator) -> Tensor:
 
 
 def suits_laplace(sources: Tensor) -> bool:
-    """Whether white `sources` all have heavier tails than a Gaussian.
+    """Whether `sources` are, on average, more peaked than a Gaussian.
 
     If not, a Laplace prior would turn the latents away from them: a sum of two uniform sources
-    is nearer to Laplace than either is.
+    is nearer to Laplace than either is. Their tails say little, since channels saturate.
     """
-    return bool((sources.abs().mean(0) < _GAUSSIAN_SIZE).all())
+    low, below, above, high = quantiles(sources, torch.tensor([0.1, 0.4, 0.6, 0.9]))
+    return bool(((above - below) / (high - low)).mean() < _GAUSSIAN_CENTRE)
 
 
 @torch.enable_grad()

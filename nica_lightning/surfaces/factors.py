@@ -58,12 +58,12 @@ def _stand_clear(z: np.ndarray, k: int) -> bool:
 
 
 def held_out_scores(
-    z: np.ndarray, held_out: np.ndarray, scale: np.ndarray
+    z: np.ndarray, held_out: np.ndarray, metric: np.ndarray
 ) -> dict[int, np.ndarray]:
     """For each number of factors, the log-likelihood of each row of `held_out`.
 
     Among few channels, the better of two kinds of noise counts: each channel's own, and noise that
-    is alike in all once they are multiplied by `scale`. The second needs fewer channels to be told
+    is alike in all once they are multiplied by the matrix `metric`. The second needs fewer channels to be told
     from a source. The last entry is then for as many sources as channels.
     """
     n, m = z.shape
@@ -77,9 +77,9 @@ def held_out_scores(
     scores, root = {}, _root(z)
     for k in [*range(1, m - 2), m]:
         options, ample = [], k == m or _constraints(m, k) >= _AMPLE
-        if ample or _stand_clear(root * scale, k):
-            alike = PCA(k, svd_solver="full").fit(root * scale * math.sqrt(1 - 1 / len(root)))
-            options.append(alike.score_samples(held_out * scale) + np.log(scale).sum())
+        if ample or _stand_clear(root @ metric, k):
+            alike = PCA(k, svd_solver="full").fit(root @ metric * math.sqrt(1 - 1 / len(root)))
+            options.append(alike.score_samples(held_out @ metric) + np.linalg.slogdet(metric)[1])
         if is_testable(m, k):
             loadings, noise = _factors(root, k)
             if ample or _stand_clear(root / np.sqrt(noise), k):

@@ -19,6 +19,8 @@ MOST_SOURCES = 1000
 """A dense layer's step costs the cube of their number."""
 ROWS_PER_SOURCE = 20
 """With fewer, even linear ICA is mostly wrong."""
+_LEAST_SIZE = 1e-4
+"""Of the largest. Columns that differ by more share no unit, and would only lose precision."""
 _LEAST_GAIN = 0.01
 """In nats a row. A further factor must gain this on held-out rows, and two standard errors."""
 
@@ -77,7 +79,10 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
         if held_out.sum() < 2:  # The share that a datamodule holds out.
             held_out = np.arange(len(rows)) >= len(rows) * 85 // 100
         require(len(rows) >= 14, "There are too few rows to choose n_components. Give a number.")
-        sources, evidence = _count(z[~held_out], z[held_out], spread)
+        metric = np.empty(0) if wide else _metric(scaling)
+        sources, evidence = _count(z[~held_out], z[held_out], metric)
+        if wide and sources == len(evidence):
+            warn(f"There may be more sources than the {sources} that auto tries on this table.")
     weighted = mode == "each" and sources < z.shape[1]
     units = factors.channel_units(z, spread, sources) if weighted else np.ones(z.shape[1])
     if wide:
@@ -103,11 +108,21 @@ def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (z - mean) / spread, shift, deviation
 
 
+def _metric(scaling: Scaling) -> np.ndarray:
+    """The square matrix that gives scaled rows the lengths they had in all the table's columns.
+
+    After an average reference a column is set aside, and noise is alike only in that geometry.
+    """
+    restore = (scaling.scale[:, None] * scaling.restore).numpy()
+    left, values, _ = np.linalg.svd(restore / np.abs(restore).max(), full_matrices=False)
+    return left * values.clip(_LEAST_SIZE * values[0])
+
+
 def _count(
-    z: np.ndarray, held_out: np.ndarray, spread: np.ndarray
+    z: np.ndarray, held_out: np.ndarray, metric: np.ndarray
 ) -> tuple[int, list[dict[str, Any]]]:
     """The fewest factors that explain `held_out` as well as any number does, and the scores."""
-    scores = factors.held_out_scores(z - z.mean(0), held_out - z.mean(0), spread)
+    scores = factors.held_out_scores(z - z.mean(0), held_out - z.mean(0), metric)
     best = max(scores.values(), key=np.mean)
 
     def suffices(k: int) -> bool:
