@@ -194,7 +194,9 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         Sources go by name, as `s1`, or by their column in what `transform` gives, from 0. What the
         model takes for noise is kept, and so is a row with a gap.
         """
-        return self._like(X, self._fitted().cleaned(self._new_rows(X), drop))
+        fitted, given = self._fitted(), self._observations(X)
+        values = fitted.cleaned(fitted.checked(self._without_codes(given)), drop)
+        return self._like(X, np.where(np.isnan(values), given.values, values))
 
     def reconstruct(self, X: ArrayLike, drop: Drop = ()) -> Any:
         """`X` rebuilt from its sources alone, with those in `drop` held at their median."""

@@ -67,6 +67,11 @@ class Observations:
     def are_images(self) -> bool:
         return self.values.ndim == 4
 
+    @property
+    def recorded(self) -> np.ndarray:
+        """The values before any high-pass."""
+        return self.values
+
     def fingerprint(self) -> dict[str, Any]:
         """What tells other data from this: a hash of each column, and one of the condition.
 

@@ -275,3 +275,12 @@ def test_new_input_is_read_by_its_own_options_and_not_cut_by_the_runs(tmp_path):
     for name, more in (("plain", []), ("excel", ["--data.encoding", "cp1252"])):
         nica(["clean", run, tmp_path / f"{name}.csv", "--output", output, *more])
         np.testing.assert_allclose(pd.read_csv(output)[["ä", "b"]], BENT)
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_one_source_goes_to_mne_too(tmp_path):
+    raw = made_eeg().pick(SCALP)
+    ours = NonlinearICA(1, prior="laplace", max_depth=0, random_state=0).fit(raw)
+    ours.to_mne(raw.info).save(tmp_path / "one-ica.fif")
+    theirs = mne.preprocessing.read_ica(tmp_path / "one-ica.fif").apply(raw.copy(), exclude=[0])
+    np.testing.assert_allclose(theirs.get_data(), ours.clean(raw, [0]).get_data(), atol=1e-9)

@@ -218,3 +218,64 @@ def test_the_filter_spreads_no_spike_gap_or_bad_stretch():
     found = highpassed(hurt, 100, 1, bad)
     assert found[500, 0] > 9e5 and np.isnan(found).sum() == 1 and not found[:, 1].any()
     assert np.abs(np.delete(found - x, [500, 900], axis=0)[:, 0]).max() < 0.1
+
+
+@pytest.mark.parametrize("suffix", KINDS)
+def test_mnes_own_trigger_channel_reaches_an_eeglab_file(suffix, tmp_path):
+    raw = made_eeg().rename_channels({"Status": "STI 014"})
+    write_channels(read_channels(raw), tmp_path / f"a{suffix}")
+    write_channels(read_channels(tmp_path / f"a{suffix}"), tmp_path / "b.set")
+    found = read_channels(tmp_path / "b.set").table["STI 014"]
+    np.testing.assert_allclose(found, raw.get_data()[-1], rtol=1e-6)
+
+
+def test_units_that_are_no_volts_are_kept_or_their_loss_is_named(tmp_path):
+    edfio, units = pytest.importorskip("edfio"), {"Cz": "uV", "Temp": "degC", "SpO2": "%"}
+    signals = [
+        edfio.EdfSignal(36 + x, 100, label=name, physical_dimension=unit)
+        for x, (name, unit) in zip(SOUND.T, units.items(), strict=True)
+    ]
+    edfio.Edf(signals).write(tmp_path / "a.edf")
+    for source, target in [("a.edf", "b.bdf"), ("b.bdf", "c.vhdr"), ("c.vhdr", "d.edf")]:
+        write_channels(read_channels(tmp_path / source), tmp_path / target)
+    assert "Ch3=SpO2,,0.1,%" in (tmp_path / "c.vhdr").read_text("utf-8")
+    back = edfio.read_edf(tmp_path / "d.edf").signals
+    assert {signal.label: signal.physical_dimension for signal in back} == units
+    np.testing.assert_allclose([signal.data for signal in back], 36 + SOUND.T, atol=1e-3)
+    for name in ("e.fif", "e.set"):
+        with pytest.warns(NicaWarning, match=r"units of 'Temp \(degC\)', 'SpO2 \(%\)'"):
+            write_channels(read_channels(tmp_path / "a.edf"), tmp_path / name)
+
+
+def test_a_matlab_files_names_keep_triggers_and_references_out(tmp_path):
+    write_channels(read_channels(made_eeg()), tmp_path / "a.mat")
+    with pytest.warns(NicaWarning, match="trigger channel.*'Status'.*reference channel.*'VEOG'"):
+        rows = Table(str(tmp_path / "a.mat"), sheet="val").read()  # The choice for another file.
+    assert rows.columns == [*SCALP, "T7"]
+
+
+def test_the_advice_for_a_wide_matlab_matrix_keeps_it_wide(tmp_path):
+    savemat(tmp_path / "a.mat", {"X": SOUND.T})
+    with pytest.warns(NicaWarning, match="`channels` with the 800 columns' names"):
+        read_channels(tmp_path / "a.mat")
+    names = np.array([f"c{j}" for j in range(800)], object)
+    savemat(tmp_path / "a.mat", {"X": SOUND.T, "channels": names})
+    assert read_channels(tmp_path / "a.mat").table.shape == (3, 800)
+
+
+@pytest.mark.parametrize("suffix", KINDS)
+def test_a_name_in_capitals_is_refused_if_it_could_not_be_read_back(suffix, tmp_path):
+    path = tmp_path / f"a{suffix}".upper()
+    if suffix in (".set", ".vhdr"):
+        with pytest.raises(NicaError, match=f"End its name in {suffix}"):
+            written(path)
+    else:
+        assert read_channels(written(path)).table.shape == (3000, 12)
+
+
+def test_only_a_recordings_own_parts_are_replaced(tmp_path):
+    written(written(tmp_path / "own.vhdr"))
+    (tmp_path / "keep.eeg").write_text("another recording")
+    with pytest.raises(NicaError, match=r"would overwrite keep\.eeg"):
+        written(tmp_path / "keep.vhdr")
+    assert [path.read_text() for path in tmp_path.glob("keep.*")] == ["another recording"]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nica_lightning.cli.overwriting import require_safe
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.new_input import OF_ONE_FILE
+from nica_lightning.data.new_input import OF_ONE_FILE, is_own
 from nica_lightning.data.signals import (
     Channels,
     holds_signals,
@@ -62,7 +62,7 @@ def clean(
     if channels is None:
         _write_images(values, output, rows.labels)
     else:
-        _write(channels.with_values(fitted.columns, values), output)
+        _write(channels.cleaned(fitted.columns, values), output)
 
 
 def sample(run: str, n: int, seed: int, output: str) -> None:
@@ -122,13 +122,14 @@ def _open(run: str, output: str, source: str = "", **reading: Any) -> Fitted:
     if given := {name: value for name, value in reading.items() if value is not None}:
         if given.keys() & OF_ONE_FILE:
             require(not holds_signals(source), "A recording is read whole, and has no encoding.")
-            given = dict.fromkeys(OF_ONE_FILE) | given | {"path": source}
+            if not is_own(source, fitted.data["init_args"].get("path") if fitted.data else None):
+                given = dict.fromkeys(OF_ONE_FILE) | given | {"path": source}
         fitted.reader.options = given
     return fitted
 
 
 def _table(rows: pd.DataFrame, fitted: Fitted) -> Channels:
-    return Channels("The table", rows, fitted.rate)
+    return Channels("The table", rows, fitted.reader.options.get("rate", fitted.rate))
 
 
 def _write(channels: Channels, output: str) -> None:

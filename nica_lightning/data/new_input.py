@@ -11,6 +11,13 @@ OF_ONE_FILE = ("encoding", "skip_rows", "max_rows")
 """These would garble or cut a plain file, such as one that the run itself has written."""
 
 
+def is_own(source: str | os.PathLike[str], own: str | None) -> bool:
+    """Whether `source` is the file `own`, to which a run was fitted."""
+    return (
+        bool(own) and Path(str(own)).expanduser().resolve() == Path(source).expanduser().resolve()
+    )
+
+
 def options_for(
     source: Any, own: str | None, options: dict[str, Any], read: Callable[..., object]
 ) -> dict[str, Any]:
@@ -30,10 +37,7 @@ def options_for(
             return False
         return True
 
-    is_own = (
-        own is not None and Path(own).expanduser().resolve() == Path(source).expanduser().resolve()
-    )
-    if not is_own and (opens(general) or not opens(options)):
+    if not is_own(source, own) and (opens(general) or not opens(options)):
         return general
     if cuts := [f"--data.{name} {options[name]}" for name in OF_ONE_FILE[1:] if options.get(name)]:
         warn(f"Only a part of {Path(source).name} is read: {' '.join(cuts)}.")

@@ -12,6 +12,7 @@ from nica_lightning.data.files import read_matching, read_table
 from nica_lightning.data.files.sheet import Options
 from nica_lightning.data.files.source import read_sheet
 from nica_lightning.data.new_input import options_for
+from nica_lightning.data.passthrough import as_numbers, kept_columns
 from nica_lightning.data.signals import Channels, Recording, holds_signals, read_channels
 from nica_lightning.data.signals.filtering import highpassed
 from nica_lightning.data.signals.selection import as_recording, rows_to_apply, rows_to_fit
@@ -115,20 +116,22 @@ class Table(DataModule):
         """Every channel of a signal file or an MNE `Raw`."""
         return read_channels(source, self.sheet, self.rate)
 
-    def read_whole(self, source: Any, rows: Observations) -> pd.DataFrame:
+    def read_whole(self, source: Any, rows: Observations) -> Channels:
         """Every column of the table from which `read_input` took `rows`, under their labels."""
-        named = isinstance(source, pd.DataFrame) and source.columns.is_unique
-        if named and set(rows.columns) <= set(source.columns):
-            return source
+        rate = getattr(rows, "rate", None)
+        if isinstance(source, pd.DataFrame) and _has_columns(source, rows.columns):
+            return Channels("The table", source, rate)
         with muted():
             sheet = read_sheet(source, Options(**self._options_for(source, rows.columns)))
-        whole = {n: x.astype(np.int64) for n, x in sheet.numbers.items() if _are_integers(x)}
-        columns = {**sheet.numbers, **whole, **sheet.texts, **sheet.written}
-        table = pd.DataFrame({name: columns[name] for name in sheet.names})
-        if rows.labels is None:
-            return table
-        label = "label" if sheet.grid.names is None else rows.labels.name
-        return table.drop(columns=label, errors="ignore").set_axis(rows.labels)
+            table = as_numbers(sheet)
+            if rows.labels is not None:
+                labels = ["label"] if sheet.grid.names is None else list(rows.labels.names)
+                table = table.drop(columns=labels, errors="ignore").set_axis(rows.labels)
+            whole = Channels("The table", table, rate)
+            fitted, several = whole.find(rows.columns), table.index.nlevels > 1
+            others = [name for name in (table if several else sheet.names) if name not in fitted]
+            whole.kept = kept_columns(source, sheet, list(map(str, others)))
+        return whole
 
     def filtered(self, rows: Observations) -> Observations:
         """The copy of `rows` that the model sees."""
@@ -152,5 +155,7 @@ class Table(DataModule):
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
-def _are_integers(values: np.ndarray) -> bool:
-    return bool(((np.abs(values) < 2**53) & (values == values.round())).all())
+def _has_columns(frame: pd.DataFrame, columns: list[str]) -> bool:
+    """Whether `frame` has the `columns` by name, or as numbers under another letter case."""
+    folded = {str(name).casefold() for name in frame.select_dtypes("number")}
+    return frame.columns.is_unique and all(n in frame or n.casefold() in folded for n in columns)

@@ -34,9 +34,19 @@ class Scaling(nn.Module):
         self.register_buffer("restore", torch.eye(kept, columns, dtype=torch.float64))
 
     @classmethod
-    def fitted(cls, values: np.ndarray, rows: np.ndarray, mode: str = "each") -> "Scaling":
-        """For `values[rows]`. `mode`: scale `each` column, all `alike`, or `none`."""
-        x = torch.tensor(values[thinned(rows, _MOST_ROWS)], dtype=torch.float64)
+    def fitted(
+        cls,
+        values: np.ndarray,
+        rows: np.ndarray,
+        mode: str = "each",
+        recorded: np.ndarray | None = None,
+    ) -> "Scaling":
+        """For `values[rows]`. `mode`: scale `each` column, all `alike`, or `none`.
+
+        If the values are filtered, only those that were `recorded` show how they were rounded.
+        """
+        rows = thinned(rows, _MOST_ROWS)
+        x = torch.tensor(values[rows], dtype=torch.float64)
         varies = x.amax(0) > x.amin(0)
         require(bool(varies.any()), "Every column is constant, so there is nothing to unmix.")
         # Dividing by a power of two is exact, and keeps the squares of 1e160 or 1e-170 in range.
@@ -50,9 +60,8 @@ class Scaling(nn.Module):
         )
         z = (x - shift) / deviation
         gram = z.T @ z / len(z)
-        keep = torch.from_numpy(
-            np.setdiff1d(independent(gram.numpy()), lost_to_rounding(x.numpy()))
-        )
+        lost = lost_to_rounding(x.numpy() if recorded is None else recorded[rows].astype(float))
+        keep = torch.from_numpy(np.setdiff1d(independent(gram.numpy()), lost))
         scaling = cls(x.shape[1], len(keep))
         scaling.project = torch.eye(x.shape[1], dtype=torch.float64)[:, keep]
         if mode != "none":

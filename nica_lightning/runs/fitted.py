@@ -28,7 +28,6 @@ from nica_lightning.runs.sources import (
     indices,
     is_linear,
     mixed,
-    recorded,
     source_names,
     unmixed,
     without,
@@ -94,10 +93,10 @@ class Fitted:
         whole = ~np.isnan(sources).any(1)
         sources[np.ix_(whole, dropped)] = self.model.median.cpu().numpy()[dropped]
         values = mixed(self.model, sources)
-        if recorded(rows) is not rows.values:
+        if rows.recorded is not rows.values:
             warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
         if (constant := self._constant()).any():
-            values[np.ix_(whole, constant)] = recorded(rows)[np.ix_(whole, constant)]
+            values[np.ix_(whole, constant)] = rows.recorded[np.ix_(whole, constant)]
         return self._framed(values, rows.labels)
 
     def clean(self, data: Any, drop: Drop = ()) -> Any:
@@ -110,8 +109,8 @@ class Fitted:
         values = self.cleaned(rows, drop)
         if channels is None:
             return values
-        channels = channels.with_values(self.columns, values)
-        return to_raw(channels) if is_raw(data) else channels.table
+        channels = channels.cleaned(self.columns, values)
+        return to_raw(channels) if is_raw(data) else channels.as_given()
 
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
@@ -183,7 +182,7 @@ class Fitted:
         """`clean` for the fitted columns alone."""
         values = without(self.model, rows, indices(self.model, drop))
         if (constant := self._constant()).any():
-            values[:, constant] = recorded(rows)[:, constant]
+            values[:, constant] = rows.recorded[:, constant]
         return values.clip(0, 255) if rows.are_images else values
 
     def _constant(self) -> np.ndarray:

@@ -34,7 +34,7 @@ def as_mne(
     axes, sizes, turn = np.linalg.svd(mixing)
     whitener = (mixing @ unmixing + axes[:, k:] @ axes[:, k:].T) / scale
 
-    ica = mne.preprocessing.ICA(k, method="infomax")
+    ica = mne.preprocessing.ICA(k if k > 1 else None, method="infomax")  # It refuses to fit one.
     ica.method, ica.current_fit, ica.fit_params = "nica-lightning", "raw", {}
     ica.info, ica.ch_names, ica.n_components_, ica.reject_ = info, list(info.ch_names), k, None
     ica.pre_whitener_, ica.pca_mean_ = scale[:, None], whitener @ centre[order]

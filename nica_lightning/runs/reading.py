@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nica_lightning.data.base import DataModule
 from nica_lightning.data.images import read_for_model
 from nica_lightning.data.signals import Channels, holds_signals
 from nica_lightning.data.table import Table
+from nica_lightning.errors import require
 from nica_lightning.observations import Observations
 from nica_lightning.runs.profile import Profile
 
@@ -44,9 +46,8 @@ class Reader:
     def table(self, data: Any, rows: Observations) -> Channels:
         """Every column of the table `data`, which gave `rows`."""
         if self._table and not isinstance(data, Observations):
-            table = self._table.read_whole(unmasked(data), rows)
-        else:
-            table = pd.DataFrame(rows.values, rows.labels, self.columns)
+            return self._table.read_whole(unmasked(data), rows)
+        table = pd.DataFrame(rows.values, rows.labels, self.columns)
         return Channels("The table", table, getattr(rows, "rate", None))
 
     def filtered(self, channel: np.ndarray, rows: Observations) -> np.ndarray:
@@ -60,14 +61,27 @@ class Reader:
         spec = self.spec
         kind = registry.resolve("datamodules", spec["class_path"]) if spec else DataModule
         if spec and kind.read_input is not DataModule.read_input:
-            changed = spec | {"init_args": spec["init_args"] | self.options}
+            changed = spec | {"init_args": spec["init_args"] | self._options_of(kind)}
             data: DataModule = registry.build("datamodules", changed)
         else:  # It has no reader of its own.
-            data = DataModule() if len(self.shape) > 1 else Table(**self.options)
+            kind = DataModule if len(self.shape) > 1 else Table
+            data = kind(**self._options_of(kind))
         data.codes = dict(self.profile.codes) if self.profile else {}
         if isinstance(data, Table) and self.profile:
             data.rate = data.rate or self.profile.rate  # For new rows that do not give theirs.
         return data
+
+    def _options_of(self, kind: type) -> dict[str, Any]:
+        """The `options` that a datamodule takes. Any other that the user has set is refused."""
+        known = signature(kind).parameters
+        if any(each.kind is each.VAR_KEYWORD for each in known.values()):
+            return self.options
+        for name, value in self.options.items():
+            require(
+                name in known or name == "path" or value is None,
+                f"--data.{name} does not apply to this run's kind of data. Leave it out.",
+            )
+        return {name: value for name, value in self.options.items() if name in known}
 
     @property
     def _table(self) -> Table | None:

@@ -23,12 +23,6 @@ def is_linear(model: Model) -> bool:
     return model.summary().get("depth") == 0
 
 
-def recorded(rows: Observations) -> np.ndarray:
-    """The values before any high-pass."""
-    unfiltered = getattr(rows, "unfiltered", None)
-    return rows.values if unfiltered is None else unfiltered
-
-
 def indices(model: Model, drop: Drop) -> list[int]:
     """The columns of the sources in `drop`."""
     given: list[Any] = [drop] if isinstance(drop, str | int | np.integer) else list(drop)
@@ -51,7 +45,7 @@ def unmixed(model: Model, values: np.ndarray, columns: list[str]) -> np.ndarray:
 def mixed(model: Model, sources: np.ndarray) -> np.ndarray:
     """The rows that have these sources."""
     values = _on_whole_rows(model, model.to_data, sources, source_names(sources.shape[1]))
-    lost = np.isnan(values.reshape(len(values), -1)).any(1) & ~np.isnan(sources).any(1)
+    lost = np.isnan(values).any(tuple(range(1, values.ndim))) & ~np.isnan(sources).any(1)
     if lost.any():
         warn(f"{lost.sum():,} rows have no preimage under this model, and are left empty.")
     return values
@@ -64,8 +58,8 @@ def without(model: Model, rows: Observations, dropped: list[int]) -> np.ndarray:
     the median is then this recording's own, so that no offset changes the result. A nonlinear
     model holds only for the filtered copy, and what it finds there is subtracted.
     """
-    original = recorded(rows)
-    if not dropped:
+    original = rows.recorded
+    if not dropped or not len(original):
         return original.astype(np.float64)
     seen = original if is_linear(model) else rows.values
     sources, level = unmixed(model, seen, rows.columns), model.median[dropped]

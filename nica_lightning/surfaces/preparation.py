@@ -46,7 +46,7 @@ def prepare(data: Data, wanted: int | str | None, mode: str, searching: bool) ->
     if k != columns and (searching or columns > MOST_SOURCES):
         prepared = _reducing(data, k, mode)
     else:
-        scaling = Scaling.fitted(values, train, mode)
+        scaling = Scaling.fitted(values, train, mode, data.observations.recorded)
         prepared = Prepared(scaling, min(k or columns, len(scaling.scale)), [])
     found, rows = prepared.sources, sum(map(len, data.rows.values()))
     if found < (k or 0):
@@ -71,7 +71,7 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
         z, shift, deviation = _standardised(values[rows])
         spread = deviation[deviation > 0]
     else:
-        scaling = Scaling.fitted(values, data.rows["train"])
+        scaling = Scaling.fitted(values, data.rows["train"], recorded=data.observations.recorded)
         z, spread = scaling(torch.tensor(values[rows])).numpy(), scaling.scale.numpy()
     spread, evidence = spread / np.median(spread), list[dict[str, Any]]()
     if sources is None:
@@ -93,7 +93,7 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
     elif mode == "each":
         scaling.scale = scaling.scale * torch.tensor(units / np.median(units))
     else:
-        scaling = Scaling.fitted(values, data.rows["train"], mode)
+        scaling = Scaling.fitted(values, data.rows["train"], mode, data.observations.recorded)
     return Prepared(scaling, min(sources, len(scaling.scale)), evidence)
 
 

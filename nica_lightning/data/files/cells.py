@@ -107,7 +107,8 @@ def to_numbers(column: pd.Series, decimal: str) -> tuple[np.ndarray, list[int]]:
 
 def escape(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return "'" + text if _FORMULA.match(text) and not _NUMBER["."].fullmatch(text) else text
+    runs = _FORMULA.match(text) and not _NUMBER["."].fullmatch(text.removesuffix("%"))
+    return "'" + text if runs else text
 
 
 def unescape(text: str) -> str:

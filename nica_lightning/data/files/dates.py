@@ -102,7 +102,5 @@ def _from_numbers(column: pd.Series, where: str) -> pd.DatetimeIndex:
         return pd.DatetimeIndex(pd.to_datetime(column, unit="D", origin="1899-12-30")).round("s")
     elif (low >= 1e8 and high < 5e9) or (low >= 1e11 and high < 5e12):
         return pd.DatetimeIndex(pd.to_datetime(column, unit="s" if high < 5e9 else "ms"))
-    raise NicaError(
-        f"{where} holds numbers from {low:g} to {high:g} that are not dates. "
-        "Write them like 2024-01-31."
-    )
+    remedy = "Write them like 2024-01-31."
+    raise NicaError(f"{where} holds numbers from {low:g} to {high:g} that are not dates. {remedy}")

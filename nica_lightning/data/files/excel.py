@@ -62,7 +62,7 @@ def _read(sheet: Any, name: str, options: Options) -> Grid:
     layout = Layout(text, header, name, spaced=False)
     count, advice = layout.survey(map(_line, cells), "\t", options.skip_rows, options.max_rows)
     frame = pd.DataFrame(cells[layout.start : layout.start + count])
-    return trim(Grid(*split_cells(frame), layout.names, advice=advice), name)
+    return trim(Grid(*split_cells(frame), layout.names, advice=advice, original=frame), name)
 
 
 def _line(row: Any) -> str:

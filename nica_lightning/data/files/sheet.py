@@ -22,7 +22,7 @@ _UNNAMED = re.compile(r"|Unnamed: \d+")
 
 @dataclass
 class Options:
-    """How to read a file. `Table` explains each option."""
+    """How to read a file. `Table` explains each but `verbatim`, which `Grid` does."""
 
     decimal: str | None = None
     dayfirst: bool | None = None
@@ -33,6 +33,7 @@ class Options:
     encoding: str | None = None
     skip_rows: int = 0
     max_rows: int | None = None
+    verbatim: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         self.words = {word for word in as_list(self.na_values) if not _CODE.fullmatch(word)}
@@ -56,6 +57,7 @@ class Grid:
     """The cells under a file's header: all as `numbers`, but for the columns in `others`.
 
     `labelled` says that the first column was a DataFrame's index. `advice` is from `survey`.
+    `original` has the columns in their own types; of a text file, those in `Options.verbatim`.
     """
 
     numbers: np.ndarray
@@ -64,6 +66,7 @@ class Grid:
     decimal: str | None = None
     labelled: bool = False
     advice: str = ""
+    original: pd.DataFrame | None = None
 
 
 @dataclass
@@ -164,7 +167,8 @@ def trim(grid: Grid, name: str) -> Grid:
     # Without a header, empty columns at the right mean that every line ends in a separator.
     width = len(grid.names or []) or int(np.flatnonzero(filled.any(axis=0)).max(initial=0)) + 1
     others = {j: c.iloc[rows].reset_index(drop=True) for j, c in grid.others.items() if j < width}
-    return replace(grid, numbers=grid.numbers[rows, :width], others=others)
+    original = None if grid.original is None else grid.original.iloc[rows]
+    return replace(grid, numbers=grid.numbers[rows, :width], others=others, original=original)
 
 
 def _is_footer(word: object, column: pd.Series, alone: bool) -> bool:

@@ -27,10 +27,8 @@ def read_sheet(source: Any, options: Options) -> Sheet:
     try:
         require(path.exists(), f"There is no file {path}. Check the path.")
         require(not path.is_dir(), f"{path} is a folder. Give the path of one table in it.")
-        require(
-            suffix not in UNREAD,
-            f"{path.name}: {suffix} files are not read. Save it as .csv, .xlsx, .parquet or .npy.",
-        )
+        remedy = "Save it as .csv, .xlsx, .parquet or .npy."
+        require(suffix not in UNREAD, f"{path.name}: {suffix} files are not read. {remedy}")
         read = READERS.get(suffix, read_text)
         require(read is read_text or path == unpacked(path), f"Unpack {path.name}: it is not text.")
         return to_sheet(read(path, options), path.name, options)
@@ -47,10 +45,8 @@ def _read_npy(path: Path, options: Options) -> Grid:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError):
-        raise NicaError(
-            f"{path.name} is not a whole .npy file of numbers (pickled objects are never "
-            "loaded). Save a float array with numpy.save."
-        ) from None
+        remedy = "(pickled objects are never loaded). Save a float array with numpy.save."
+        raise NicaError(f"{path.name} is not a whole .npy file of numbers {remedy}") from None
     return _from_array(np.atleast_1d(array)[options.skip_rows :][: options.max_rows], path.name)
 
 
@@ -58,13 +54,14 @@ def _read_parquet(path: Path, options: Options) -> Grid:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    exact = bool(options.verbatim)  # or integers with a gap would become floats
     try:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             rows = range(file.metadata.num_rows)[options.skip_rows :][: options.max_rows]
             check_size(path.name, len(rows), file.metadata.num_columns - 1)
             batches = file.iter_batches(max(rows.stop, 1), use_threads=False)
             table = next(batches) if options.max_rows and rows else file.read(use_threads=False)
-        frame = table.slice(rows.start).to_pandas(use_threads=False)
+        frame = table.slice(rows.start).to_pandas(use_threads=False, integer_object_nulls=exact)
     except pa.ArrowException:
         raise NicaError(f"{path.name} is not a readable Parquet file. Export it again.") from None
     del table
@@ -81,13 +78,13 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Grid:
     levels = [level for level in levels if level.name not in names]
     if list(frame.columns) == list(range(frame.shape[1])):
         if not levels:
-            return Grid(*split_cells(frame), None)
+            return Grid(*split_cells(frame), None, original=frame)
         names = [f"x{j + 1}" for j in range(len(names))]
     if levels:
         labels = [pd.DataFrame({0: level}, frame.index) for level in levels]
         frame = pd.concat([*labels, frame], axis=1, ignore_index=True)
     titles = ["" if level.name is None else str(level.name) for level in levels]
-    return Grid(*split_cells(frame), titles + names, labelled=bool(levels))
+    return Grid(*split_cells(frame), titles + names, labelled=bool(levels), original=frame)
 
 
 def _from_array(source: Any, name: str) -> Grid:
@@ -95,11 +92,9 @@ def _from_array(source: Any, name: str) -> Grid:
         array = np.asanyarray(source)  # pandas makes a gap of whatever is masked
     except ValueError:
         raise NicaError(f"{name} has rows of different lengths.") from None
-    require(
-        array.ndim == (1 if array.dtype.names else 2),
-        f"{name} has shape {array.shape}. Reshape it to two dimensions: one row per "
-        "observation and one column per signal.",
-    )
+    remedy = "Reshape it to two dimensions: one row per observation and one column per signal."
+    dimensions = 1 if array.dtype.names else 2
+    require(array.ndim == dimensions, f"{name} has shape {array.shape}. {remedy}")
     return _from_frame(pd.DataFrame(array, copy=False), name)
 
 

@@ -4,10 +4,11 @@ import csv
 import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -76,18 +77,18 @@ def _read(file: IO[str], name: str, options: Options) -> Grid:
     layout.start = (0, *ends)[layout.start]  # in lines, where it was in rows
     page = islice(_lines(file, name), options.skip_rows, None)
     count, advice = layout.survey(page, separator, options.skip_rows, options.max_rows)
-    file.seek(0)
-    for _ in range(options.skip_rows + layout.start):
-        file.readline()
+    chunks = partial(_chunks, file, separator, layout, options.skip_rows + layout.start, count)
     try:
-        numbers, others = _parse(file, separator, decimal, layout, count)
+        numbers, others = _parse(chunks, decimal, layout, count)
     except pd.errors.ParserError as error:
         remedy = " Name every column, and quote any text or number that has the separator in it."
         raise NicaError(
             f"{name} has a row with too many cells or an unclosed quote, counted from the first "
             f"data row ({str(error).split('error: ')[-1].strip()}).{advice or remedy}"
         ) from None
-    return trim(Grid(numbers, others, layout.names, decimal, advice=advice), name)
+    kept = list(options.verbatim)
+    original = pd.concat(chunk[kept] for chunk in chunks(dtype=str)) if kept else None
+    return trim(Grid(numbers, others, layout.names, decimal, False, advice, original), name)
 
 
 def _lines(file: IO[str], name: str) -> Iterator[str]:
@@ -137,27 +138,26 @@ def _quotes_names(lines: list[str], rows: tuple[Row, ...]) -> bool:
     )
 
 
+def _chunks(file: IO[str], separator: str, layout: Layout, top: int, rows: int, **how: Any) -> Any:
+    file.seek(0)
+    for _ in range(top):
+        file.readline()
+    how |= {"sep": r"\s+" if separator == " " else separator, "low_memory": False}
+    how["chunksize"] = max(_CHUNK_CELLS // layout.width, _CHUNK_ROWS)
+    # With a column to spare, pandas shows a row that is too long instead of cutting it.
+    how["names"] = range(layout.width + 1)
+    return pd.read_csv(file, nrows=rows, skipinitialspace=True, keep_default_na=False, **how)
+
+
 def _parse(
-    file: IO[str], separator: str, decimal: str | None, layout: Layout, rows: int
+    chunks: Callable[..., Any], decimal: str | None, layout: Layout, rows: int
 ) -> tuple[np.ndarray, dict[int, pd.Series]]:
     """Parse the rows a block at a time, so that numbers are never held as text for long."""
     width, end = len(layout.names or range(layout.width)), 0
     numbers = np.empty((rows, width))
     others: dict[int, list[pd.Series]] = {}
-    for chunk in pd.read_csv(
-        file,
-        sep=r"\s+" if separator == " " else separator,
-        # With a column to spare, pandas shows a row that is too long instead of cutting it.
-        names=range(layout.width + 1),
-        nrows=rows,
-        decimal=decimal or ".",
-        skipinitialspace=True,
-        converters=dict.fromkeys(layout.textual, str.encode),  # or a label `NA` would be a gap
-        keep_default_na=False,
-        na_values=cells.GAP_WORDS,
-        chunksize=max(_CHUNK_CELLS // layout.width, _CHUNK_ROWS),
-        low_memory=False,
-    ):
+    text = dict.fromkeys(layout.textual, str.encode)  # or a label `NA` would be a gap
+    for chunk in chunks(decimal=decimal or ".", converters=text, na_values=cells.GAP_WORDS):
         extra = chunk.iloc[:, width:].replace(b"", None).notna().any(axis=1).to_numpy()
         if extra.any() or not isinstance(chunk.index, pd.RangeIndex):
             raise pd.errors.ParserError(f"row {end + extra.argmax() + 1}: more cells than {width}")

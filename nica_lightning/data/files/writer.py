@@ -14,6 +14,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_integer_dtype, is_numeric_dtype
 
 from nica_lightning.atomic import replacing
 from nica_lightning.data.files.cells import escape, is_gap, is_number
@@ -42,7 +43,7 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 def _columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
     names, columns = [str(name) for name in frame.columns], [c for _, c in frame.items()]
     index = frame.index
-    if index.name is None and pd.api.types.is_integer_dtype(index):
+    if index.name is None and is_integer_dtype(index):
         return names, columns
     label = "row" if index.name is None else str(index.name)
     while label in names:
@@ -58,7 +59,7 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
     names = [escape(name) for name in names]
     arrays, quoted = [], False
     for column in columns:
-        if not pd.api.types.is_numeric_dtype(column):
+        if not is_numeric_dtype(column):
             text = column.astype(str).where(column.notna().to_numpy())
             if column.dtype.kind != "M":
                 text = text.map(escape, na_action="ignore")
@@ -71,15 +72,14 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
     header = io.StringIO()
     quoting: Any = csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL
     csv.writer(header, delimiter=separator, quoting=quoting, lineterminator="\n").writerow(names)
-    options = pyarrow.csv.WriteOptions(
-        include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
-    )
+    style = "needed" if quoted else "none"
+    how = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
     with path.open("wb") as file:
         file.write(header.getvalue().encode())
         if len(columns) == 1:  # Arrow would write a gap as a blank line, which is no row
             arrays[0].to_pandas().to_csv(file, header=False, index=False, lineterminator="\n")
         else:
-            pyarrow.csv.write_csv(pyarrow.table(arrays, names=names), file, options)
+            pyarrow.csv.write_csv(pyarrow.table(arrays, names=names), file, how)
 
 
 def _write_excel(frame: pd.DataFrame, path: Path) -> None:
@@ -94,7 +94,8 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
     def cell(value: Any) -> Any:
         if pd.isna(value):
             return None
-        if isinstance(value, int | float | np.number) and np.isfinite(value):
+        most = 10**15 if isinstance(value, int | np.integer) else np.inf  # Excel keeps 15 digits
+        if isinstance(value, int | float | np.number | np.bool_) and abs(float(value)) < most:
             return value
         if isinstance(value, pd.Timestamp) and value.tz is None:
             return value.date() if value == value.normalize() else value
@@ -120,12 +121,13 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
 
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     names, columns = _columns(frame)
-    typed = [(c.astype("string") if c.dtype == object else c).array for c in columns]
+    loose = [c.dtype == object and infer_dtype(c) not in ("decimal", "date") for c in columns]
+    typed = [(c.astype("string") if x else c).array for c, x in zip(columns, loose, strict=True)]
     pd.DataFrame(dict(zip(names, typed, strict=True)), copy=False).to_parquet(path, index=False)
 
 
 def _write_npy(frame: pd.DataFrame, path: Path) -> None:
-    if not all(map(pd.api.types.is_numeric_dtype, frame.dtypes)):
+    if not all(map(is_numeric_dtype, frame.dtypes)):
         raise NicaError("An .npy file holds numbers only, and this table has text. Write .csv.")
     with path.open("wb") as file:
         np.save(file, frame.to_numpy(dtype=np.float64, na_value=np.nan))

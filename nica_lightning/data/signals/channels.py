@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nica_lightning.data.files import match_columns
+from nica_lightning.data.passthrough import Kept
 from nica_lightning.errors import NicaError, muted, require
 from nica_lightning.observations import Observations
 
@@ -24,12 +25,16 @@ class Channels:
         table: One row for each sample. MNE's formats are in SI units, and sound is from −1 to 1.
         rate: Samples a second, if that is known.
         raw: The MNE `Raw` that it came from, which has its events and its channels' facts.
+        units: Those of the channels that are no voltages, where the file gives them.
+        kept: A table's columns that no model takes, its labels among them, as its file has them.
     """
 
     name: str
     table: pd.DataFrame
     rate: float | None = None
     raw: Any = None
+    units: dict[str, str] = field(default_factory=dict)
+    kept: dict[str, Kept] = field(default_factory=dict)
 
     def find(self, columns: list[str]) -> pd.Index:
         """The table's own names for a model's `columns`, matched as in reading them."""
@@ -46,6 +51,24 @@ class Channels:
         joined = pd.concat([table.drop(columns=names), new], axis=1)
         return replace(self, table=joined[table.columns])
 
+    def cleaned(self, columns: list[str], values: np.ndarray) -> Self:
+        """As `with_values`, but a gap keeps the code that stood for it, such as −9999."""
+        if (gaps := np.isnan(values)).any():
+            given = self.table[self.find(columns)].apply(pd.to_numeric, errors="coerce")
+            values = np.where(gaps, given.to_numpy(float, na_value=np.nan), values)
+        return self.with_values(columns, values)
+
+    def as_given(self, typed: bool = True) -> pd.DataFrame:
+        """The table with the columns `kept`, for a format with types or for a text file."""
+        table = self.table.copy(deep=False)
+        for name, kept in self.kept.items():
+            values = (kept.typed if typed else kept.cells).array
+            if name in table:
+                table[name] = values
+            elif not (typed and isinstance(table.index, pd.DatetimeIndex)):
+                table.index = pd.Index(values, name=table.index.name)
+        return table
+
 
 @dataclass
 class Recording(Observations):
@@ -60,6 +83,10 @@ class Recording(Observations):
     rate: float | None = None
     places: dict[str, np.ndarray] = field(default_factory=dict)
     unfiltered: np.ndarray | None = None
+
+    @property
+    def recorded(self) -> np.ndarray:
+        return self.values if self.unfiltered is None else self.unfiltered
 
 
 def extra(module: str) -> Any:

@@ -40,9 +40,11 @@ FORMATS = {
 }
 _HEADERS = {".fdt": ".set", ".eeg": ".vhdr", ".vmrk": ".vhdr"}
 """For each file that is only a part of a recording, the one to open."""
+_LOWER_CASE = (".set", ".vhdr")
+"""MNE opens these under no other spelling."""
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 # Of MNE's warnings, the first are no concern of a user's, and the last means a cut-off FIF file.
-_NEEDLESS = re.compile(r"naming conventions|Converting to float32")
+_NEEDLESS = re.compile(r"naming conventions|Converting to float32|non-voltage units")
 _CUT_OFF = "Invalid tag with only"
 
 
@@ -77,14 +79,20 @@ def require_writable(path: str) -> None:
         _suffix(path) in (*_TABLES, *FORMATS),
         f"Cannot write {Path(path).name}: end its name in {', '.join((*_TABLES, *FORMATS))}.",
     )
+    require(
+        not _is_miscased(path),
+        f"MNE could not open {Path(path).name} again. End its name in {_suffix(path)}.",
+    )
 
 
 def write_channels(channels: Channels, path: str | Path) -> None:
     """Write a signal file or a table, by suffix. A failure leaves the old files whole."""
     path, suffix = Path(path).expanduser(), _suffix(path)
     if suffix not in FORMATS:
-        write_table(channels.table, path)
+        typed = suffix not in (".csv", ".tsv")
+        write_table(channels.table if suffix == ".npy" else channels.as_given(typed), path)
         return
+    require_writable(str(path))
     kind, channels = FORMATS[suffix].name, _as_signals(channels, FORMATS[suffix].name)
     inputs = [Path(file).resolve() for file in getattr(channels.raw, "filenames", ()) if file]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,6 +109,12 @@ def write_channels(channels: Channels, path: str | Path) -> None:
                 target.resolve() not in inputs,
                 f"Writing {path.name} would overwrite the input's {target.name}. Rename it.",
             )
+        for target in parts.values():
+            require(
+                target == path or not target.exists() or _is_part(target, path),
+                f"Writing {path.name} would overwrite {target.name}, which belongs to no such "
+                "file. Choose another name.",
+            )
         for part, target in parts.items():
             part.replace(target)
 
@@ -108,6 +122,17 @@ def write_channels(channels: Channels, path: str | Path) -> None:
 def _suffix(path: Any) -> str:
     name = Path(path).name.lower()
     return ".fif.gz" if name.endswith(".fif.gz") else Path(name).suffix
+
+
+def _is_miscased(path: str | Path) -> bool:
+    return _suffix(path) in _LOWER_CASE and Path(path).suffix not in _LOWER_CASE
+
+
+def _is_part(part: Path, main: Path) -> bool:
+    """Whether `part` goes with an existing file `main`. A BrainVision header names its parts."""
+    if not main.is_file():
+        return False
+    return main.suffix != ".vhdr" or f"={part.name}".encode() in main.read_bytes()
 
 
 def _read(path: Path, variable: str | None) -> Channels:
@@ -120,6 +145,8 @@ def _read(path: Path, variable: str | None) -> Channels:
         )
     kind, read, _ = FORMATS[suffix]
     advice = " Is it one whole, continuous recording in that format?"
+    if _is_miscased(path):
+        advice = f" End its name in {suffix}, in lower case."
     with _explained(f"{path.name} ({kind})", f"Cannot read {path.name} as {kind}", advice):
         return read(path, variable) if suffix == ".mat" else read(path)
 
@@ -139,10 +166,12 @@ def _explained(subject: str, failure: str, advice: str = "") -> Iterator[None]:
         cause = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
         raise NicaError(f"{failure}: {cause}.{advice}") from error
     for each in caught:
-        if not issubclass(each.category, RuntimeWarning):
-            warnings.warn(each.message, stacklevel=1)
-        elif not _NEEDLESS.search(text := " ".join(str(each.message).split())):
+        if _NEEDLESS.search(text := " ".join(str(each.message).split())):
+            continue
+        if issubclass(each.category, RuntimeWarning):
             warn(f"{subject}: {text}")
+        else:
+            warnings.warn(each.message, stacklevel=1)
 
 
 def _as_signals(channels: Channels, kind: str) -> Channels:

@@ -27,15 +27,14 @@ def channels_to_skip(channels: Channels, among: list[str]) -> list[str]:
     Reference channels are fitted after all where fewer than two others would remain, as in a
     recording of ECG leads alone.
     """
-    if (raw := channels.raw) is None:
-        return []
+    raw = channels.raw  # Without one, as from a .mat file, only the names tell.
     roles: dict[str, list[str]] = {"trigger": [], "reference": [], "bad": []}
-    kinds = dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
+    kinds = {} if raw is None else dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
     for name in among:
         kind = kinds.get(name, "eeg")
         if kind == "stim" or _TRIGGER.fullmatch(name):
             roles["trigger"].append(name)
-        elif name in raw.info["bads"]:
+        elif raw is not None and name in raw.info["bads"]:
             roles["bad"].append(name)
         elif _REFERENCE.fullmatch(name) or not _BRAIN.fullmatch(kind):
             roles["reference"].append(name)

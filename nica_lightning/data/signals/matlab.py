@@ -22,6 +22,8 @@ def read_matlab(path: Path, variable: str | None = None) -> Channels:
     arrays = {n: x for n, x in found.items() if isinstance(x, np.ndarray) and x.dtype.kind in "iuf"}
     matrices = [name for name, array in arrays.items() if array.ndim == 2]
     vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
+    if matrices == ["data"] and variable not in found:  # A run's choice, and a file that it wrote.
+        variable = None
     require(
         variable in matrices or (variable is None and len(matrices) < 2),
         f"The MATLAB file {path.name} has the matrices: {listed(matrices) or 'none'}. "
@@ -56,7 +58,11 @@ def _from_matrix(matrix: np.ndarray, variables: dict[str, Any], name: str) -> pd
         if len(names) == len(set(names)) and len(names) in matrix.shape:
             return pd.DataFrame(matrix if len(names) == matrix.shape[1] else matrix.T, None, names)
     if len(matrix) < matrix.shape[1]:
-        warn(f"{name}: took the matrix's {len(matrix)} rows as channels, since it is wider.")
+        warn(
+            f"{name}: took the matrix's {len(matrix)} rows as channels, since it is wider. If they "
+            f"are observations, add a cell array `channels` with the {matrix.shape[1]:,} columns' "
+            "names, or save the matrix as .csv or .npy."
+        )
         matrix = matrix.T
     return unnamed(matrix)
 
