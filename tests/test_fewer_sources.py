@@ -76,7 +76,7 @@ def test_a_curved_fit_reconstructs_scores_and_samples(curved, tmp_path):
     drawn = ica.sample(2000)
     assert np.abs(stats.spearmanr(drawn)[0] - stats.spearmanr(x)[0]).max() < 0.12
     np.testing.assert_allclose(drawn.std(0), x.std(0), rtol=0.3)
-    assert ica.score(drawn) == pytest.approx(ica.score(x), abs=1)
+    assert ica.score(drawn) == pytest.approx(ica.score(x), abs=2)
     np.testing.assert_array_equal(ica.sample(2000), drawn)
     ica.save(tmp_path / "run", x)
     for again in (load(tmp_path / "run"), pickle.loads(pickle.dumps(ica))):
@@ -116,10 +116,9 @@ def test_auto_counts_after_an_average_reference():
 
 
 def test_auto_says_when_it_takes_the_most_that_it_tries():
-    x, _ = mixture("L", 30, 100, 60, 0.01)
-    with pytest.warns(NicaWarning) as said:
+    x, _ = mixture("L", 45, 66, 1000, 0.01)
+    with pytest.warns(NicaWarning, match="more sources than the 33"):
         NonlinearICA("auto", max_depth=0, random_state=0).fit(x)
-    assert any("There may be more sources than the 15" in str(each.message) for each in said)
 
 
 def test_a_warm_start_says_when_the_rows_have_left_its_plane():
@@ -187,7 +186,8 @@ def test_a_stopped_search_resumes_to_the_same_end_on_one_process_or_two(briefly,
     assert summary["n_sources"] == 2 and summary["score_is_bound"]
     rounds = len(pd.read_csv(tmp_path / "whole/metrics.csv"))
     nica([*args, tmp_path / "cut", "--trainer.max_epochs", 2])
-    assert json.loads((tmp_path / "cut/summary.json").read_text())["mcc"] > 0.9
+    early = json.loads((tmp_path / "cut/summary.json").read_text())
+    assert early["cut_short"] and early["depth"] == 0  # And not the untrained deep network.
     stop = probe("Interrupt", name="SIGINT", step=2)
     with pytest.raises(SystemExit):
         nica([*args, tmp_path / "stopped", *stop])

@@ -91,7 +91,7 @@ class SurfaceSearch:
             if plane.split(self.x["train"])[1].square().mean() > settings.STALE_NOISE:
                 warn(
                     "These rows lie much further from the earlier fit's plane than its own did, "
-                    "and a continued fit keeps that plane. Fit them anew for sources that explain them."
+                    "and a continued fit keeps that plane. Fit them anew to explain them."
                 )
             return earlier
         return (yield Job("following the data", partial(self._follow, earlier)))

@@ -63,8 +63,8 @@ def held_out_scores(
     """For each number of factors, the log-likelihood of each row of `held_out`.
 
     Among few channels, the better of two kinds of noise counts: each channel's own, and noise that
-    is alike in all once they are multiplied by the matrix `metric`. The second needs fewer channels to be told
-    from a source. The last entry is then for as many sources as channels.
+    is alike in all once they are multiplied by the matrix `metric`. The second needs
+    fewer channels to be told from a source. The last entry is then for a source for each channel.
     """
     n, m = z.shape
     if is_wide(n, m):
