@@ -9,7 +9,7 @@ DEVICE ?= gpu
 ARGS ?= --config celeba.yaml
 COMPOSE := NICA_USER=$$(id -u):$$(id -g) docker compose --file docker/compose.yaml
 
-.PHONY: install demo test test-floors test-gpu lint bench bench-gpu wheel docker docker-fit
+.PHONY: install demo test test-floors test-gpu lint bench scoreboard bench-gpu wheel docker docker-fit
 
 install: $(INSTALLED)
 
@@ -39,10 +39,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The short form. docs/benchmarks.md gives the long one.
+# A few small tasks, which are only printed.
 bench: install
-	$(BIN)/python benchmarks/accuracy.py --short --output "$$(mktemp -d)"
-	$(BIN)/python benchmarks/speed.py --short
+	$(BIN)/python benchmarks/scoreboard.py --short
+
+# Every task, for hours. It resumes, and writes the tables of docs/benchmarks.md.
+scoreboard: install
+	$(BIN)/python benchmarks/scoreboard.py
 
 bench-gpu: install
 	$(BIN)/python benchmarks/gpu.py

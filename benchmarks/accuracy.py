@@ -1,78 +1,96 @@
-"""MCC of the default flow on generated mixtures, beside version 0.1 and linear ICA.
+"""How well known sources are recovered: from layers, with time order or labels, and from OCTs."""
 
-    python benchmarks/accuracy.py [--short] [--output DIR]
-
-It resumes from DIR/results.csv. The short form takes one data set of five tasks, without 0.1.
-"""
-
-import argparse
 from functools import partial
-from pathlib import Path
 
-import pandas as pd
-import peers
-import versions
-from tasks import FIRST_SEED, ORDERED_TASKS, TASKS
-from threadpoolctl import threadpool_limits
+import mixtures
+from methods import PEERS, USUAL, compare
+from part import Part, Task, means, span
 
-from nica_lightning.analysis.baselines import BASELINES
-from nica_lightning.experiments.runner import markdown, run_units
+from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.experiments import moebius
+from nica_lightning.experiments.recipes import Recipe
+from nica_lightning.experiments.runner import markdown
 from nica_lightning.metrics.mcc import mcc
 
-SHORT = ("A, k = 10", "AA, k = 5", "BBB, k = 5", "A, k = 15, gamma", "oscillators, AA")
-LINEAR_METHODS = BASELINES | {"Picard": partial(peers.sources, peers.picard)}
-PEERS = LINEAR_METHODS | {"SOBI": partial(peers.sources, peers.sobi)}
-COMMITS = {"Default": None, "Version 0.1": versions.RELEASE}
+
+def recovery(data, seed, methods=USUAL):
+    """The MCC on all rows. A method is told the number of sources if there are more channels."""
+    found = data(seed=seed).read()
+    x, s = found.values, found.sources
+    k = s.shape[1] if s.shape != x.shape else None
+    return compare(lambda learn: mcc(learn(x, k, found.condition).transform(x), s), seed, methods)
 
 
-def score(name, seed, method):
-    task = (TASKS | ORDERED_TASKS)[name]
-    found, k = task.data(seed=seed).read(), task.n_components
-    if method in PEERS:
-        return [{"mcc": mcc(PEERS[method](found.values, k), found.sources)}]
-    seconds, summary, sources = versions.fit(
-        COMMITS[method], found.values, seed, found.condition, n_components=k
+def oct_recovery(mixing, d, seed):
+    """Spearman's MCC on the test rows, which only the linear methods are fitted to."""
+    recipe = Recipe(moebius.CONFIG)
+    data = recipe.data(mixing=mixing, n_sources=d, seed=seed)
+    data.setup()
+    x, s, test = data.observations.values, data.observations.sources, data.rows["test"]
+    [ours] = moebius.score(mixing, d, seed, "OCT flow", recipe.model().steps)
+    theirs = compare(
+        lambda learn: mcc(learn(x).transform(x[test]), s[test], "spearman"), seed, PEERS
     )
-    return [{"mcc": mcc(sources, found.sources), "seconds": seconds, "depth": summary["depth"]}]
+    return [{"method": "OCT flow", "score": ours["mcc"], "seconds": ours["cpu_seconds"]}, *theirs]
 
 
-def units(tasks, methods, short):
-    return [
-        {"name": name, "seed": FIRST_SEED + i, "method": method}
-        for name, task in tasks.items()
-        if name in SHORT or not short
-        for i in range(1 if short else task.sets)
-        for method in methods
-    ]
-
-
-def span(depths):
-    return " to ".join(str(int(depth)) for depth in sorted({depths.min(), depths.max()}))
+def scores(results, digits=4):
+    """The mean scores with the first method's lowest, and that method's rows by task."""
+    table = means(results, digits)
+    own = results[results["method"] == table.columns[0]].groupby("task")
+    table.insert(1, "Its lowest", own["score"].min().map(f"{{:.{digits}f}}".format))
+    return table, own
 
 
 def table(results):
-    means = pd.pivot_table(results, "mcc", "name", "method", sort=False).map("{:.4f}".format)
-    own = results[results["method"] == "Default"].groupby("name")
-    means.insert(0, "Default", means.pop("Default"))
-    means.insert(1, "Its lowest", own["mcc"].min().map("{:.4f}".format))
-    means["Depth"] = own["depth"].agg(span)
-    means["CPU seconds"] = own["seconds"].mean().map("{:.1f}".format)
-    return markdown(means.reset_index(names="Task"))
+    table, own = scores(results)
+    if "depth" in results:
+        table["Depth"] = own["depth"].agg(span)
+    table["CPU seconds"] = own["seconds"].mean().map("{:.1f}".format)
+    return markdown(table.reset_index(names="Task"))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true")
-    parser.add_argument("--output", type=Path, default=Path("results/accuracy"))
-    args = parser.parse_args()
-    threadpool_limits(1)
-    flows = ["Default"] if args.short else list(COMMITS)
-    for tasks, methods in (
-        (TASKS, [*flows, *LINEAR_METHODS]),
-        (ORDERED_TASKS, ["Default", *PEERS]),
-    ):
-        print(table(run_units(args.output, "accuracy", units(tasks, methods, args.short), score)))
+def task(data, *arguments, sets=5, needs=None, **options):
+    return Task(partial(recovery, partial(data, *arguments, **options)), sets, needs)
 
 
-if __name__ == "__main__":
-    main()
+def layered(mixings, sizes):
+    return {f"{m}, k = {k}": task(mixtures.layers, m, k) for m in mixings for k in sizes}
+
+
+def part(tasks, short):
+    return Part(tasks, table, {name: Task(tasks[name].measure, sets=1) for name in short})
+
+
+LAYERS = {
+    **layered("AB", (5, 10, 15, 25)),
+    "A, k = 100": task(Synthetic, "A", 100, 20_000, sets=1),
+    **layered(("AA", "BB"), (5, 10)),
+    **layered(["AAA"], (5, 10)),
+    **layered(("BBB", "C", "E", "S", "SC"), [5]),
+    **{
+        f"A, k = 15, `{prior}`": task(mixtures.layers, "A", 15, prior)
+        for prior in ("laplace_mixture", "gamma", "triangular")
+    },
+    "Waves": task(mixtures.waves),
+    "Noisy channels": task(Synthetic, "A", 5, n_channels=20, noise=0.02),
+    "Sounds": task(mixtures.sounds, needs=mixtures.SOUNDS),
+}
+ORDERED = {
+    **{
+        f"Oscillators, {mixing}": task(Synthetic, mixing, prior="gaussian", dynamics="oscillators")
+        for mixing in ("L", "A", "AA", "AAA")
+    },
+    **{f"PCL, {layers} layers": task(mixtures.pcl, layers, sets=2) for layers in (2, 3)},
+    "Segments, in order": task(mixtures.segments, False),
+    "Segments, shuffled with labels": task(mixtures.segments, True),
+    "Speech, AA": task(mixtures.speech, needs=mixtures.SPEECH),
+}
+ORTHOGONAL = {
+    f"`{mixing}`, k = {d}": Task(partial(oct_recovery, mixing, d), sets=10)
+    for mixing, d in moebius.CELLS
+}
+
+ACCURACY = part(LAYERS, ["A, k = 10", "AA, k = 5", "BBB, k = 5", "A, k = 15, `gamma`"])
+ORDER = part(ORDERED, ["Oscillators, AA"])
+OCT = Part(ORTHOGONAL, table)

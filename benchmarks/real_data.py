@@ -12,6 +12,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from recordings import EYE_STATE_SPIKES, heartbeat
 from scipy.signal import find_peaks
 
 from nica_lightning import NonlinearICA
@@ -19,18 +20,8 @@ from nica_lightning.analysis.baselines import fastica
 from nica_lightning.data.files import log_returns, read_prices, read_table
 from nica_lightning.metrics.mcc import correlations, mcc
 
-FOETAL_LAGS = range(100, 126)
 ABDOMINAL, THORACIC = slice(0, 5), slice(5, 8)
 MATERNAL_BEAT, MATERNAL = np.arange(-60, 100), 1 / 3  # A dozen beats explain 1/12 by chance.
-SPIKES = [898, 10386, 11509, 13179]
-
-
-def heartbeat(signals):
-    """The peak autocorrelation of each centred signal's square, over the foetal lags."""
-    power = (signals - signals.mean(0)) ** 2
-    power -= power.mean(0)
-    products = [(power[lag:] * power[:-lag]).sum(0) for lag in FOETAL_LAGS]
-    return np.max(products, axis=0) / (power**2).sum(0)
 
 
 def maternal_share(sources, chest):
@@ -72,13 +63,13 @@ def ecg(args):
 
 def eeg(args):
     x = read_table(args.path, exclude="eyeDetection").values
-    clean = np.delete(x, SPIKES, axis=0)
+    clean = np.delete(x, EYE_STATE_SPIKES, axis=0)
     spiked = NonlinearICA(random_state=0).fit(x)
     for seed in (0, 1):
         without = NonlinearICA(random_state=seed).fit_transform(clean)
         agreement = mcc(spiked.transform(clean), without)
         print(f"With spikes (seed 0) against without (seed {seed}): {agreement:.3f}")
-    print(f"FastICA: {mcc(np.delete(fastica(x), SPIKES, axis=0), fastica(clean)):.3f}")
+    print(f"FastICA: {mcc(np.delete(fastica(x), EYE_STATE_SPIKES, axis=0), fastica(clean)):.3f}")
     describe(spiked, x)
 
 

@@ -1,33 +1,24 @@
-"""The default flow and its linear form beside linear ICA, on real recordings.
+"""Real recordings and tables, each with a score of its own. docs/benchmarks.md defines them."""
 
-    python benchmarks/recordings.py [--output DIR]
-
-It reads ../shared/data, and resumes from DIR/results.csv. docs/benchmarks.md defines the scores.
-"""
-
-import argparse
-import warnings
 from functools import partial
-from pathlib import Path
 
 import mne
 import numpy as np
 import pandas as pd
-import peers
-import torch
 from cost import timed
+from methods import METHODS, compare
+from part import SHARED, Part, Task, means, span
 from scipy import signal, stats
-from tasks import FIRST_SEED, SHARED
-from threadpoolctl import threadpool_limits
 
-from nica_lightning import NonlinearICA
 from nica_lightning.data.files import log_returns, read_prices
-from nica_lightning.experiments.runner import markdown, run_units
+from nica_lightning.experiments.runner import markdown
 from nica_lightning.metrics.mcc import mcc
 
-SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
 FOETAL_RATE, FOETAL_ROWS, BEAT_ROWS = 250, 20_000, 8
+FOETAL_LAGS = range(100, 126)
+"""The foetal period in DaISy's recording."""
 EYE_STATE_SPIKES = [898, 10386, 11509, 13179]
+TIMED = "CPU seconds, all of `eeglab_sample`"
 
 
 def highpassed(x, cutoff, rate):
@@ -61,102 +52,87 @@ def stocks():
     return x[np.isfinite(x).all(1)]
 
 
+def beat_share(signals, beats, reach):
+    """The greatest share of a signal's variance that its mean around the `beats` explains."""
+    average = stats.zscore(signals)[beats[:, None] + np.arange(-reach, reach + 1)].mean(0)
+    return (average**2).sum(0).max() * len(beats) / len(signals)
+
+
+def heartbeat(signals):
+    """The peak autocorrelation of each centred signal's square, over the foetal lags."""
+    power = (signals - signals.mean(0)) ** 2
+    power -= power.mean(0)
+    products = [(power[lag:] * power[:-lag]).sum(0) for lag in FOETAL_LAGS]
+    return np.max(products, axis=0) / (power**2).sum(0)
+
+
 def foetal_share(name, learn):
     x, beats = foetal(name)
-    s = stats.zscore(learn(x)(x))
-    average = s[beats[:, None] + np.arange(-BEAT_ROWS, BEAT_ROWS + 1)].mean(0)
-    return (average**2).sum(0).max() * len(beats) / len(s)
+    return beat_share(learn(x).transform(x), beats, BEAT_ROWS)
+
+
+def foetal_period(learn):
+    x = np.loadtxt(SHARED / "foetal_ecg" / "foetal_ecg.dat")[:, 1:]  # The first column is time.
+    return heartbeat(learn(x).transform(x)).max()
 
 
 def halves(read, learn):
     x = read()
-    return mcc(*(learn(half)(x) for half in np.array_split(x, 2)))
+    return mcc(*(learn(half).transform(x) for half in np.array_split(x, 2)))
 
 
 def light_tunnel(labelled, settings, learn):
     table = pd.read_csv(SHARED / "light_tunnel" / "sensors.csv")
     regime, x = table.pop("regime"), table.to_numpy(float)
-    unmix = learn(x, regime) if labelled else learn(x)
+    sources = learn(x, labels=regime if labelled else None).transform(x)
     truth = pd.read_csv(SHARED / "light_tunnel" / "truth.csv", usecols=settings)
-    return mcc(unmix(x), truth.to_numpy(), "spearman")
+    return mcc(sources, truth.to_numpy(), "spearman")
 
 
-SCORES = {
-    **{f"Foetal share, {name}": partial(foetal_share, name) for name in ("r01", "r04", "r08")},
-    "Halves, eeglab_sample": partial(halves, eeglab),
-    "Halves, eeg_eye_state": partial(halves, eye_state),
-    "Halves, stocks15": partial(halves, stocks),
+def hydraulic(learn):
+    x = pd.read_parquet(SHARED / "hydraulic" / "cycles.parquet").to_numpy(float)
+    truth = pd.read_csv(SHARED / "hydraulic" / "truth.csv").to_numpy(float)
+    return mcc(learn(x, 8).transform(x), truth, "spearman")
+
+
+def variance_explained(learn):
+    x = stocks()
+    model = learn(x, 5)
+    return 1 - np.square(x - model.inverse_transform(model.transform(x))).mean() / x.var(0).mean()
+
+
+def eeg_seconds(learn):
+    return timed(learn, eeglab())[0]
+
+
+def table(results):
+    table = means(results, digits=3, lowest_wins=[TIMED])
+    own = results[results["method"] == "Default"].groupby("task")
+    table["Depth"] = own["depth"].agg(span)
+    return markdown(table.reset_index(names="Score"))
+
+
+def task(folder, score, *arguments, sets=3):
+    return Task(
+        partial(compare, partial(score, *arguments), methods=METHODS), sets, SHARED / folder
+    )
+
+
+TASKS = {
+    **{f"Foetal share, {r}": task("foetal_scalp", foetal_share, r) for r in ("r01", "r04", "r08")},
+    "Foetal period, `foetal_ecg`": task("foetal_ecg", foetal_period),
+    "Halves, `eeglab_sample`": task("eeglab_sample", halves, eeglab),
+    "Halves, `eeg_eye_state`": task("eeg_eye_state", halves, eye_state),
+    "Halves, `stocks15`": task("stocks15", halves, stocks),
     **{
-        f"light_tunnel, {name}{', with regimes' * labelled}": partial(light_tunnel, labelled, which)
-        for name, which in (("colours", ["red", "green", "blue"]), ("all five", None))
+        f"`light_tunnel`, {name}{', with regimes' * labelled}": task(
+            "light_tunnel", light_tunnel, labelled, settings
+        )
+        for name, settings in (("colours", ["red", "green", "blue"]), ("all five", None))
         for labelled in (False, True)
     },
+    "`hydraulic`, eight sources": task("hydraulic", hydraulic, sets=5),
+    "Variance in five factors, `stocks15`": task("stocks15", variance_explained, sets=5),
+    TIMED: task("eeglab_sample", eeg_seconds),
 }
-
-
-def flow(x, labels=None, *, seed, depths, **settings):
-    options = {} if labels is None else {"condition": labels}
-    ica = NonlinearICA(random_state=seed, device="cpu", **settings).fit(x, **options)
-    depths.append(ica.summary_["depth"])
-    return ica.transform
-
-
-def linear(peer, x, labels=None):
-    unmixing = peer(x)
-    return lambda rows: rows @ unmixing.T
-
-
-def gaussianised(x, labels=None, *, seed):
-    ordered = np.sort(x, axis=0)
-
-    def normal(rows):
-        ranks = [
-            (np.searchsorted(known, new, "left") + np.searchsorted(known, new, "right") + 1) / 2
-            for known, new in zip(ordered.T, rows.T, strict=True)
-        ]
-        return stats.norm.ppf(np.column_stack(ranks) / (len(x) + 1))
-
-    unmixing = peers.fastica(normal(x), seed=seed)
-    return lambda rows: normal(rows) @ unmixing.T
-
-
-def score(task, seed):
-    depths = []
-    methods = {
-        "Default": partial(flow, seed=seed, depths=depths),
-        "max_depth=0": partial(flow, seed=seed, depths=[], max_depth=0),
-        "FastICA": partial(linear, partial(peers.fastica, seed=seed)),
-        "Gaussianise + FastICA": partial(gaussianised, seed=seed),
-        "Picard": partial(linear, partial(peers.picard, seed=seed)),
-        "SOBI": partial(linear, peers.sobi),
-    }
-    return [{name: SCORES[task](learn) for name, learn in methods.items()} | {"depth": max(depths)}]
-
-
-def eeg_seconds():
-    """The mean CPU time of the default fit and of Picard's, on the whole EEG."""
-    x, times = eeglab(), []
-    for seed in SEEDS:
-        for method in (partial(flow, depths=[]), peers.picard):
-            times.append(timed(method, x, seed=seed)[0])
-    return np.mean(times[::2]), np.mean(times[1::2])
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("results/recordings"))
-    args = parser.parse_args()
-    torch.set_num_threads(1)
-    threadpool_limits(1)
-    warnings.simplefilter("ignore")
-    units = [{"task": task, "seed": seed} for task in SCORES for seed in SEEDS]
-    results = run_units(args.output, "recordings", units, score).drop(columns="seed")
-    groups = results.groupby("task", sort=False)
-    table = groups.mean().map("{:.3f}".format).assign(depth=groups["depth"].max())
-    print(markdown(table.reset_index()))
-    ours, theirs = eeg_seconds()
-    print(f"eeglab_sample: {ours:.1f} s, Picard {theirs:.1f} s, ratio {ours / theirs:.2f}")
-
-
-if __name__ == "__main__":
-    main()
+RECORDINGS = Part(TASKS, table)

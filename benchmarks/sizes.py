@@ -1,65 +1,67 @@
-"""CPU time of whole fits, each beside a rival's in the same run.
+"""Large tables: whole fits beside a rival's, and how time and memory grow with the rows."""
 
-python benchmarks/sizes.py
-"""
-
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-import numpy as np
 import pandas as pd
-import peers
-import versions
-from cost import timed
-from tasks import FIRST_SEED, TASKS, Task
-from threadpoolctl import threadpool_limits
+from accuracy import recovery
+from cost import peak_megabytes, timed
+from methods import one_thread
+from part import Part, Task
 
 from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import markdown
-from nica_lightning.metrics.mcc import mcc
+from nica_lightning.training.fit import fit
 
-
-def flow(x, seed, commit=None, **settings):
-    seconds, _, sources = versions.fit(commit, x, seed, **settings)
-    return seconds, sources
-
-
-def fastica(x, seed):
-    return timed(peers.sources, partial(peers.fastica, seed=seed), x)
-
-
-def linear(rows, k, sets):
-    return Task(partial(Synthetic, "L", k, rows), sets)
-
-
-METHODS = {
-    "Default": flow,
-    "max_depth=0": partial(flow, max_depth=0),
-    "Version 0.1": partial(flow, commit=versions.RELEASE),
-    "FastICA": fastica,
-}
+# (rows, sources, sets, our method and its rival)
 RACES = [
-    *((n, TASKS[n], "Default", "Version 0.1") for n in ("A, k = 10", "AA, k = 10", "AAA, k = 5")),
-    ("Linear, 30,000 x 32", linear(30_000, 32, 3), "Default", "max_depth=0"),
-    ("Linear, 100,000 x 64", linear(100_000, 64, 3), "max_depth=0", "FastICA"),
-    ("Linear, 6,000 x 300", linear(6_000, 300, 1), "Default", "FastICA"),
-    ("Linear, 20,000 x 1,000", linear(20_000, 1000, 1), "max_depth=0", None),
+    (30_000, 32, 3, ["Default", "`max_depth=0`"]),
+    (100_000, 64, 3, ["`max_depth=0`", "FastICA"]),
+    (6_000, 300, 1, ["Default", "FastICA"]),
+    (20_000, 1_000, 1, ["`max_depth=0`"]),
 ]
+LONG = [(10_000, "none"), (100_000, "none"), (1_000_000, "none"), (1_000_000, "oscillators")]
 
 
-def race(name, task, ours, rival):
-    scores = {method: [] for method in (ours, rival) if method}
-    for seed in range(FIRST_SEED, FIRST_SEED + task.sets):
-        found = task.data(seed=seed).read()
-        for method, results in scores.items():
-            seconds, sources = METHODS[method](found.values, seed)
-            results.append((seconds, mcc(sources, found.sources)))
-    means = [np.mean(results, axis=0) for results in scores.values()]
-    cells = [f"{m}: {t:.2f} s, MCC {r:.3f}" for m, (t, r) in zip(scores, means, strict=True)]
-    rest = [f"{means[0][0] / means[1][0]:.2f}"] if rival else ["", ""]
-    return [name, *cells, *rest]
+def long_fit(rows, dynamics, seed):
+    one_thread()
+    imports, data = peak_megabytes(), Synthetic("A", 25, rows, seed=seed, dynamics=dynamics)
+    seconds, result = timed(fit, Recipe("table.yaml").model(), data, seed=seed)
+    row = {"method": "Default", "score": result.summary["mcc"], "seconds": seconds}
+    return [row | {"megabytes": peak_megabytes() - imports}]
 
 
-if __name__ == "__main__":
-    threadpool_limits(1)
-    columns = ["Data", "Ours", "Beside", "Our time over its"]
-    print(markdown(pd.DataFrame([race(*each) for each in RACES], columns=columns)))
+def in_new_process(function, *arguments):
+    """A process's peak memory never falls, and a spawned child would inherit this one's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def table(results):
+    lines = []
+    for task, rows in results.groupby("task", sort=False):
+        fits = rows.groupby("method", sort=False)[["seconds", "score"]].mean()
+        ours, *rival = (f"{m}: {t:.1f} s, MCC {r:.3f}" for m, t, r in fits.itertuples())
+        peak = rows["megabytes"].max()
+        memory = f"{peak:,.0f} MB" if pd.notna(peak) else ""
+        lines.append({"Data": task, "Ours": ours, "Beside": "".join(rival), "Peak memory": memory})
+    return markdown(pd.DataFrame(lines))
+
+
+SIZES = Part(
+    {
+        f"L, {rows:,} × {k:,}": Task(
+            partial(recovery, partial(Synthetic, "L", k, rows), methods=methods), sets
+        )
+        for rows, k, sets, methods in RACES
+    }
+    | {
+        f"A, {rows:,} × 25{', oscillators' * (dynamics != 'none')}": Task(
+            partial(in_new_process, long_fit, rows, dynamics), sets=1
+        )
+        for rows, dynamics in LONG
+    },
+    table,
+)

@@ -1,10 +1,7 @@
-"""The mixtures on which the default flow is measured."""
-
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+"""Mixtures of known sources. Each function makes the data set of one seed."""
 
 import numpy as np
+from part import SHARED
 from scipy import signal
 from scipy.io import wavfile
 from scipy.stats import ortho_group
@@ -14,25 +11,12 @@ from nica_lightning.data.mixings import DISTORTIONS, mix
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.observations import Observations
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 SOUNDS, SPEECH = SHARED / "cocktail_sounds", SHARED / "speech" / "sources.wav"
-FIRST_SEED = 1000
-"""Figures are reported from here on. Develop on lower seeds."""
 
 
-@dataclass
-class Task:
-    """`data(seed=...)` makes one data set. `n_components` is all that a method is told."""
-
-    data: object
-    sets: int = 5
-    n_components: int | None = None
-
-
-def layers(mixing, k, prior="laplace"):
-    """One layer has the paper's sizes; deep mixtures have 10,000 rows."""
-    rows = 5_000 if k > 10 else 10_000
-    return Task(partial(Synthetic, mixing, k, rows, prior))
+def layers(mixing, k, prior="laplace", *, seed):
+    """The sizes are the paper's: 10,000 rows, or 5,000 for more than ten sources."""
+    return Synthetic(mixing, k, 5_000 if k > 10 else 10_000, prior, seed=seed)
 
 
 def waves(seed):
@@ -98,37 +82,3 @@ def wide(mixing, noise, seed, k=5, channels=20, rows=10_000, tails=None, **sourc
         x = DISTORTIONS[letter](1.2 * (y - y.mean(0)) / y.std(0), rng.uniform(size=channels))
     errors = rng.standard_t(tails, x.shape) if tails else rng.standard_normal(x.shape)
     return InMemory(Observations(x + noise * x.std(0) * errors, sources=s))
-
-
-TASKS = {
-    **{f"{mixing}, k = {k}": layers(mixing, k) for mixing in "AB" for k in (5, 10, 15, 25)},
-    **{f"{mixing}, k = {k}": layers(mixing, k) for mixing in ("AA", "BB") for k in (5, 10)},
-    **{f"{mixing}, k = 5": layers(mixing, 5) for mixing in ("AAA", "BBB")},
-    "AAA, k = 10": layers("AAA", 10),
-    **{
-        f"A, k = 15, {prior}": layers("A", 15, prior)
-        for prior in ("laplace_mixture", "gamma", "triangular")
-    },
-    **{f"{mixing}, k = 5": layers(mixing, 5) for mixing in ("C", "E", "S", "SC")},
-    "waves, linear": Task(waves),
-    "5 sources in 20 noisy channels": Task(
-        partial(Synthetic, "A", 5, n_channels=20, noise=0.02), n_components=5
-    ),
-    "A, k = 100": Task(partial(Synthetic, "A", 100, 20_000), sets=1),
-}
-if SOUNDS.is_dir():
-    TASKS["three recordings, A"] = Task(sounds)
-
-ORDERED_TASKS = {
-    **{
-        f"oscillators, {mixing}": Task(
-            partial(Synthetic, mixing, prior="gaussian", dynamics="oscillators")
-        )
-        for mixing in ("L", "A", "AA", "AAA")
-    },
-    **{f"PCL, {layers} layers": Task(partial(pcl, layers), sets=2) for layers in (2, 3)},
-    "segments, in order": Task(partial(segments, False)),
-    "segments, shuffled with labels": Task(partial(segments, True)),
-}
-if SPEECH.is_file():
-    ORDERED_TASKS["speech, AA"] = Task(speech)
