@@ -12,7 +12,7 @@ from probes import Hooked
 from small_runs import command, nica
 
 from nica_lightning import registry
-from nica_lightning.data import celeba
+from nica_lightning.data.celeba import datamodule as celeba
 from nica_lightning.data.table import Table
 from nica_lightning.errors import NicaError
 from nica_lightning.models.flow import Flow
@@ -180,7 +180,7 @@ def test_a_plug_ins_stored_arguments_stay_text(flags, contents, monkeypatch, cap
 @pytest.mark.parametrize("given", [{}, {"download": True}])
 def test_a_checkpoint_cannot_start_a_download(given, contents, monkeypatch, capsys):
     downloads = []
-    monkeypatch.setattr(celeba, "_download", downloads.append)
+    monkeypatch.setattr(celeba, "download", downloads.append)
     contents["nica"]["data"] = {"class_path": "celeba", "init_args": {"root": "anywhere", **given}}
     torch.save(contents, BAD)
     with pytest.raises(SystemExit):

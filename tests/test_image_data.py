@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nica_lightning.data import celeba, image_cache
 from nica_lightning.data.blobs import Blobs, draw_blob
 from nica_lightning.data.celeba import CelebA
-from nica_lightning.data.image_cache import cached_images
-from nica_lightning.data.image_decoding import Framing
+from nica_lightning.data.celeba import datamodule as celeba
 from nica_lightning.data.images import Images
+from nica_lightning.data.images import cache as image_cache
+from nica_lightning.data.images.cache import cached_images
+from nica_lightning.data.images.decoding import Framing
 from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.figures.images import grid, labelled_rows, write_images
 
@@ -25,10 +26,10 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_download(monkeypatch):
-    def refuse(root):
+    def refuse(folder):
         raise RuntimeError("Too many users have\nviewed this file")
 
-    monkeypatch.setattr(celeba, "_download", refuse)
+    monkeypatch.setattr(celeba, "download", refuse)
 
 
 def save(path, colour, mode="RGB", size=(20, 12), **options):
@@ -275,9 +276,7 @@ def test_a_failed_download_says_where_to_get_and_put_the_files(tmp_path):
 
 
 def test_a_download_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        celeba, "_download", lambda root: faces(root / "celeba/img_align_celeba", 2)
-    )
+    monkeypatch.setattr(celeba, "download", lambda folder: faces(folder / "img_align_celeba", 2))
     with pytest.warns(NicaWarning, match="validation"):
         assert len(loaded(CelebA(str(tmp_path / "new"))).observations.values) == 2
 

@@ -15,11 +15,10 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from nica_lightning import registry
-from nica_lightning.data import image_decoding
 from nica_lightning.data.blobs import Blobs
-from nica_lightning.data.image_decoding import Framing
-from nica_lightning.data.image_range import eight_bits, pixel_range
-from nica_lightning.data.images import Images, read_for_model
+from nica_lightning.data.images import Images, decoding, read_for_model
+from nica_lightning.data.images.decoding import Framing
+from nica_lightning.data.images.ranges import eight_bits, pixel_range
 from nica_lightning.errors import NicaError, NicaWarning
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 8), np.uint8)
@@ -108,7 +107,7 @@ def test_strips_give_the_whole_image_upright(tmp_path, monkeypatch, suffix):
     upright, exif = np.dstack([x, y, x]).astype(np.uint8), Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(tmp_path / f"a{suffix}", exif=exif)
-    monkeypatch.setattr(image_decoding, "_LARGE_PIXELS", 3000)
+    monkeypatch.setattr(decoding, "_LARGE_PIXELS", 3000)
     found = Framing(8, 3).decode(tmp_path / f"a{suffix}")
     np.testing.assert_allclose(found, Framing(8, 3)(Image.fromarray(upright)), atol=4)
 
@@ -119,7 +118,7 @@ def test_huge_files_are_held_one_at_a_time_and_never_copied(tmp_path):
     program = """
 import re, sys, threading
 from pathlib import Path
-from nica_lightning.data.image_decoding import Framing
+from nica_lightning.data.images.decoding import Framing
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 before, found = peak(), []

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nica_lightning.data.image_cache import cached_images
-from nica_lightning.data.image_decoding import Framing
 from nica_lightning.data.images import ImageData
+from nica_lightning.data.images.cache import cached_images
+from nica_lightning.data.images.decoding import Framing
 from nica_lightning.errors import require
 from nica_lightning.observations import Observations
 

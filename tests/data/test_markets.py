@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nica_lightning.data import stocks
-from nica_lightning.data.stocks import Stocks
+from nica_lightning.data.stocks import Stocks, datamodule
 from nica_lightning.errors import NicaError, NicaWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -120,7 +119,7 @@ def test_tickers_without_prices_are_left_out(read):
 
 
 def test_a_download_leaves_out_what_is_excluded(monkeypatch):
-    monkeypatch.setattr(stocks, "download", lambda tickers, *_: PRICES[tickers])
+    monkeypatch.setattr(datamodule, "download", lambda tickers, *_: PRICES[tickers])
     assert Stocks(tickers="a,b,c", exclude="b").read().columns == ["A", "C"]
 
 

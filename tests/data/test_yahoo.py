@@ -11,8 +11,7 @@ import requests
 import yfinance as yf
 from yfinance.data import YfData
 
-from nica_lightning.data import stocks, yahoo
-from nica_lightning.data.stocks import Stocks
+from nica_lightning.data.stocks import Stocks, datamodule, yahoo
 from nica_lightning.errors import NicaError, NicaWarning
 
 DAYS = pd.bdate_range("2021-03-08", periods=10)
@@ -68,7 +67,7 @@ class Yahoo(requests.Session):
 def server(tmp_path, monkeypatch):
     session = Yahoo()
     monkeypatch.setenv("NICA_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(stocks, "download", partial(yahoo.download, session=session))
+    monkeypatch.setattr(datamodule, "download", partial(yahoo.download, session=session))
     monkeypatch.setattr(yahoo, "time", SimpleNamespace(sleep=session.pauses.append))
     yf.set_tz_cache_location(str(tmp_path / "zones"))
     YfData.cache_get.cache_clear()
@@ -88,7 +87,7 @@ def test_adjusted_returns_are_downloaded_once(server):
 
 
 def test_the_default_is_the_papers_stocks_and_dates(server):
-    server.replies = dict.fromkeys(stocks.PAPER_TICKERS.split(), server.replies["AAA"])
+    server.replies = dict.fromkeys(datamodule.PAPER_TICKERS.split(), server.replies["AAA"])
     assert Stocks().read().values.shape == (9, 15)
     first = pd.Timestamp("1999-01-22", tz="America/New_York").timestamp()
     assert server.asked[-1][0] == "BRK-A"

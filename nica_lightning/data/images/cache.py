@@ -18,7 +18,7 @@ from rich.progress import track
 
 from nica_lightning.atomic import replacing
 from nica_lightning.cache import cache_dir, mark_used, remove_unused
-from nica_lightning.data.threads import in_threads
+from nica_lightning.data.images.threads import in_threads
 from nica_lightning.errors import NicaError, warn
 
 _FORMAT = 3

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from nica_lightning.data.image_range import BYTES, Range, eight_bits
+from nica_lightning.data.images.ranges import BYTES, Range, eight_bits
 from nica_lightning.errors import require
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

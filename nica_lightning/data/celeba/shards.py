@@ -16,9 +16,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from nica_lightning.data.image_cache import checksums
-from nica_lightning.data.image_decoding import Framing
-from nica_lightning.data.image_files import decode_images
+from nica_lightning.data.images.cache import checksums
+from nica_lightning.data.images.decoding import Framing
+from nica_lightning.data.images.files import decode_images
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
 

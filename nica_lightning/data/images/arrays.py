@@ -15,9 +15,9 @@ import torch
 from PIL import Image
 
 from nica_lightning.cache import cache_dir
-from nica_lightning.data.image_cache import cached_images, checksums, remembered
-from nica_lightning.data.image_decoding import Framing
-from nica_lightning.data.image_range import BYTES, Range, eight_bits, pixel_range
+from nica_lightning.data.images.cache import cached_images, checksums, remembered
+from nica_lightning.data.images.decoding import Framing
+from nica_lightning.data.images.ranges import BYTES, Range, eight_bits, pixel_range
 from nica_lightning.errors import NicaError, require
 from nica_lightning.observations import Observations, thinned
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from PIL.Image import DecompressionBombWarning
 
-from nica_lightning.data.image_cache import cached_images, checksums, remembered
-from nica_lightning.data.image_decoding import Framing, extremes
-from nica_lightning.data.image_range import Range, pixel_range
-from nica_lightning.data.threads import in_threads
+from nica_lightning.data.images.cache import cached_images, checksums, remembered
+from nica_lightning.data.images.decoding import Framing, extremes
+from nica_lightning.data.images.ranges import Range, pixel_range
+from nica_lightning.data.images.threads import in_threads
 from nica_lightning.errors import muted, require, warn
 from nica_lightning.observations import Observations
 

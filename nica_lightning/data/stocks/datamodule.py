@@ -9,9 +9,9 @@ from nica_lightning.data.base import DataModule
 from nica_lightning.data.checks import require_few_columns
 from nica_lightning.data.files import log_returns, match_columns, read_prices
 from nica_lightning.data.files.sheet import as_list, listed
-from nica_lightning.data.markets import advise_on_listings, comparable_returns
 from nica_lightning.data.new_input import options_for
-from nica_lightning.data.yahoo import download
+from nica_lightning.data.stocks.markets import advise_on_listings, comparable_returns
+from nica_lightning.data.stocks.yahoo import download
 from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.observations import Observations
 
