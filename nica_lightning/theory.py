@@ -18,6 +18,10 @@ class Theory:
     def __str__(self) -> str:
         return f"Theory for this model: {self.promise} ({self.reason})."
 
+    def provided(self, condition: str) -> "Theory":
+        """With the words `condition` after its reason, if it promises identifiability."""
+        return Theory(self.promise, self.reason + condition * (self.promise == "identifiable"))
+
 
 def kink_theory(kinks: tuple[float, ...] | None, bounded: bool, analytic: bool) -> Theory:
     """Theorem 1 and sections 4.1 and 4.2 of Manring and Huang, for a nonlinear network."""

@@ -13,9 +13,8 @@ from tiny_backbone import save_backbone
 from nica_lightning import load
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.errors import NicaError
-from nica_lightning.models import pretrained
-from nica_lightning.models.pretrained import Features
-from nica_lightning.models.vae import VAE
+from nica_lightning.models.vae import VAE, pretrained
+from nica_lightning.models.vae.pretrained import Features
 from nica_lightning.networks.backbone import Backbone
 from nica_lightning.runs import checkpoint
 from nica_lightning.training.fit import fit

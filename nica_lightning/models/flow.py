@@ -276,10 +276,9 @@ class Flow(Model):
         return self.unscaled(torch.cat(kept)[:n], noisy=True)
 
     def theory(self) -> Theory:
-        theory = self.density.theory(curved=self.depth_in_use > self.density.depth)
-        if self.depth_in_use > self.density.depth and theory.promise == "identifiable":
-            return Theory(theory.promise, f"{theory.reason}, as far as the noise is small")
-        return theory
+        curved = self.depth_in_use > self.density.depth
+        theory = self.density.theory(curved)
+        return theory.provided(", as far as the noise is small") if curved else theory
 
     @property
     def depth_in_use(self) -> int:

@@ -1,4 +1,4 @@
-"""The variational autoencoder."""
+"""The VAE as a LightningModule."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,16 +11,12 @@ from torch import Tensor
 from nica_lightning import registry
 from nica_lightning.errors import require, warn
 from nica_lightning.models.base import Model, Stage
-from nica_lightning.models.known_scores import KnownScores
-from nica_lightning.models.pretrained import Features, Pretrained
-from nica_lightning.models.refinement import (
-    Refinement,
-    given_subspace,
-    informative_axes,
-    informative_subspace,
-    most_sources,
-    unmixing_stage,
-)
+from nica_lightning.models.refinement import Refinement, most_sources, unmixing_stage
+from nica_lightning.models.vae.known_scores import KnownScores
+from nica_lightning.models.vae.latents import MOST_REFINED_IMAGES, to_unmix, usage
+from nica_lightning.models.vae.pretrained import Features, Pretrained
+from nica_lightning.models.vae.schedule import Schedule, kl_share
+from nica_lightning.models.vae.theory import features_theory, latents_theory
 from nica_lightning.networks.autoencoder import Autoencoder
 from nica_lightning.networks.backbone import Backbone
 from nica_lightning.objectives.pixels import Pixels
@@ -28,17 +24,14 @@ from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.observations import Data, thinned
 from nica_lightning.randomness import generator
 from nica_lightning.registry import Spec
-from nica_lightning.theory import Theory, kink_theory
+from nica_lightning.theory import Theory
 
 _ACTIVE_NATS = 0.1
-_WARM_UP_STEPS, _KL_WARM_UP_STEPS = 100, 300
-_MEAN_IMAGE_ROWS = 512
+"""For the logged count: a latent whose mean KL is below this tells next to nothing of an image."""
 _MOST_LATENTS = 4096
-_MOST_REFINED_IMAGES = 20_000
-_JUDGED_IMAGES = 512
-_FEW_IN_USE, _LITTLE_EXPLAINED = 0.25, 0.5
-"""Latents have collapsed if fewer than this share are in use, and yet the reconstructions explain
-less than this share of the variance. Either alone may be right for the data."""
+"""The second step decomposes their covariance, at the cube of their number."""
+_MEAN_IMAGE_ROWS = 512
+"""Their mean is within a twentieth of a deviation of that of all images."""
 
 
 class VAE(Model):
@@ -152,12 +145,8 @@ class VAE(Model):
         self.activation, self.network, self.n_components = activation, network, n_components
         self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
         self.pyramid_ratio, self.focus, self.flip = pyramid_ratio, focus, flip
-        self.colour_weight, self.backbone, self.backbone_size = (
-            colour_weight,
-            backbone,
-            backbone_size,
-        )
-        self.kl_surge = kl_surge
+        self.colour_weight, self.kl_surge = colour_weight, kl_surge
+        self.backbone, self.backbone_size = backbone, backbone_size
         self.refine, self.max_refined, self.max_depth = refine, max_refined, max_depth
         self.lr, self.lr_decay, self.weight_decay = lr, lr_decay, weight_decay
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
@@ -184,7 +173,7 @@ class VAE(Model):
                 warn(
                     f"{len(rows):,} training images allow {most} sources, not {self.n_components}."
                 )
-            features = self._features(backbone, values).of(thinned(rows, _MOST_REFINED_IMAGES))
+            features = self._features(backbone, values).of(thinned(rows, MOST_REFINED_IMAGES))
             self.pretrained = Pretrained.fitted(backbone, features, most)
             structure["pretrained"] = self.pretrained.structure()
         self.build(structure)
@@ -237,44 +226,16 @@ class VAE(Model):
     def second_step(self, data: Data, earlier: Model | None = None) -> Stage | None:
         if before := getattr(earlier, "pretrained", None):  # The sources will be matched to its.
             before.remember(before.features(data.observations.values, self.device))
-        if not self.refine:
+        chosen = to_unmix(self, data) if self.refine else None
+        if chosen is None:
             return None
-        views, noise = self._moments(data, _MOST_REFINED_IMAGES)
-        if len(views) < 2 or not (np.isfinite(views).all() and np.isfinite(noise).all()):
-            return None
-        latents = views.reshape(-1, views.shape[-1])
-        if self.given:
-            subspace = given_subspace(latents, noise, self.given)
-        else:
-            effect = partial(self.in_chunks, self._salient) if self.focus else None
-            subspace = informative_subspace(latents, noise, self.max_refined, effect)
         return unmixing_stage(
-            views,
-            subspace,
+            *chosen,
             partial(setattr, self, "refinement"),
             max_depth=self.max_depth,
             kinked=bool(self.prior.kinks),
             earlier=getattr(earlier, "refinement", None),
         )
-
-    def _moments(self, data: Data, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Training rows' latents `(n, views, k)`, and each latent's mean posterior variance."""
-
-        def moments(x: Tensor) -> Tensor:
-            views = [self.posterior(view) for view in self.observed.views(x)]
-            return torch.stack([torch.stack([q.median, q.variance]) for q in views], 2).movedim(
-                0, 1
-            )
-
-        values, rows = data.observations.values, thinned(data.rows["train"], most)
-        latents, variances = self.in_chunks(moments, values, rows).astype(np.float64).swapaxes(0, 1)
-        if self.pretrained:
-            given = self.in_chunks(self.pretrained, values, rows)
-            latents = np.concatenate([given[:, None], latents], axis=2)
-        return latents, np.r_[np.zeros(self.given), variances.mean((0, 1))]
-
-    def _salient(self, z: Tensor) -> Tensor:
-        return self.observed.salient(self.net.decode(z.float()))
 
     @torch.no_grad()
     def finish(self, data: Data) -> None:
@@ -290,30 +251,7 @@ class VAE(Model):
                 "active_latents": self.given,
             }
         elif len(data.rows["train"]) > 1:
-            self._judge_collapse(data)
-
-    def _judge_collapse(self, data: Data) -> None:
-        views, noise = self._moments(data, _JUDGED_IMAGES)
-        finite = np.isfinite(views).all() and np.isfinite(noise).all()
-        active = informative_axes(views.reshape(-1, self.inferred), noise)[1] if finite else 0
-        active = max(active, self.refinement.active if self.refinement else 0)
-        self.findings["active_latents"] = active
-        if active and (
-            active >= _FEW_IN_USE * self.inferred or self._explained(data) >= _LITTLE_EXPLAINED
-        ):
-            return
-        self.findings["collapsed"] = (
-            f"The latents have collapsed: {active} of {self.inferred} carry information, and the "
-            "reconstructions are little better than the mean image. Lower --model.kl_weight or "
-            "--model.lr, or train for longer."
-        )
-
-    def _explained(self, data: Data) -> float:
-        """The share of the variance of some training rows that their reconstructions hold."""
-        rows = np.array(data.observations.values[thinned(data.rows["train"], self.chunk_rows)])
-        x = torch.from_numpy(rows).to(self.device)
-        target, decoded = self.observed.scaled(x), self.net.decode(self.latents(x))
-        return 1 - float((decoded - target).square().mean() / target.var(0, correction=0).mean())
+            self.findings |= usage(self, data)
 
     # Using
 
@@ -351,21 +289,10 @@ class VAE(Model):
     def theory(self) -> Theory:
         if "collapsed" in self.findings:
             return Theory("no guarantee", "its latents have collapsed")
+        flow = self.refinement.flow if self.refinement else None
         if self.pretrained:
-            if not self.refinement:
-                return Theory("not identifiable", "the backbone's features were not unmixed")
-            promise = self.refinement.flow.theory()
-            caveat = ", and if the backbone's features mix independent sources"
-            return Theory(
-                promise.promise, promise.reason + caveat * (promise.promise == "identifiable")
-            )
-        prior = self.refinement.flow.density.prior if self.refinement else self.prior
-        if self.prior.kinks and prior.kinks == ():
-            reason = "the VAE's prior has a kink, but a smooth one fits its latents clearly better"
-            return Theory("no guarantee", reason)
-        kinked = kink_theory(prior.kinks, prior.bounded, self.analytic)
-        caveat = ", if the decoder is injective and noise-free" * (kinked.promise == "identifiable")
-        return Theory(kinked.promise, kinked.reason + caveat)
+            return features_theory(flow)
+        return latents_theory(self.prior, self.analytic, flow)
 
     def summary(self) -> dict[str, Any]:
         if not self.refinement:
@@ -422,8 +349,7 @@ class VAE(Model):
         learned = [p for p in self.parameters() if p.requires_grad]
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
-        # A batch n times as large has 1/√n of the gradient noise, so Adam may step √n times as
-        # far. The rate climbs no faster for that, so its warm-up takes √n times as many steps.
+        # A batch n times as large has 1/√n of the gradient noise, so Adam may step √n as far.
         n = self.trainer.datamodule.batch_scale  # type: ignore[attr-defined]
         lr = self.lr * n**0.5
         adam = torch.optim.AdamW(learned, lr, weight_decay=self.weight_decay, fused=fused)
@@ -431,16 +357,10 @@ class VAE(Model):
         if self.lr_decay is not None:
             return [adam], [torch.optim.lr_scheduler.ExponentialLR(adam, self.lr_decay)]
         total = self.trainer.estimated_stepping_batches
-        total = total if total > 0 else float("inf")
-        # A short run warms up over a quarter of the steps that one device would take. Fewer would
-        # leave a large batch with every latent muted.
-        quarter = n * total / 4
-        warm_up = min(_WARM_UP_STEPS, quarter) * n**0.5
-        self._kl_warm_up = min(_KL_WARM_UP_STEPS, quarter, total / 2)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            adam, lambda step: max(0.0, min((step + 1) / warm_up, 1.0, 2 - 2 * step / total))
-        )
-        return [adam], [{"scheduler": schedule, "interval": "step"}]
+        schedule = Schedule(total if total > 0 else float("inf"), n)
+        self._kl_warm_up = schedule.kl_warm_up
+        scheduler = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: schedule.rate_share(step))
+        return [adam], [{"scheduler": scheduler, "interval": "step"}]
 
     def on_train_start(self) -> None:
         # Both describe weights that are about to change.
@@ -463,9 +383,7 @@ class VAE(Model):
         terms = (self._compiled or self.losses)(x, uniform[:, :-1], given)
         sums = [terms[name].detach().sum() for name in ("loss", "reconstruction", "kl")]
         self._sums, self._rows = self._sums + torch.stack(sums), self._rows + len(x)
-        # At full weight from the start, the KL term mutes latents before the decoder can use them.
-        progress = (self.global_step + 1) / self._kl_warm_up
-        share = min(1.0, progress) ** 2 * self.kl_surge ** max(0.0, 1 - progress / 2)
+        share = kl_share(self.global_step, self._kl_warm_up, self.kl_surge)
         return terms["reconstruction"].lerp(terms["loss"], share).mean() * batch["weight"]
 
     def on_train_epoch_end(self) -> None:
