@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-Rows = TypeVar("Rows", bound=Any)
+Items = TypeVar("Items", bound=Any)
 Fingerprint = dict[str, Any] | list[float]
 """A list is that of checkpoint formats 1 and 2."""
 _BLOCK_CELLS = 2_000_000
@@ -20,9 +20,19 @@ _GREY_LEVELS = 1.0
 """JPEG decoders differ by less in the mean of half an image."""
 
 
-def thinned(rows: Rows, most: int) -> Rows:
+def thinned(rows: Items, most: int) -> Items:
     """At most `most` of `rows`, evenly spread."""
     return rows[:: max(1, -(-len(rows) // most))]
+
+
+def validation_start(rows: int) -> int:
+    """Where no rows were held out, the first of the last 15%, which then stand in for them."""
+    return rows * 85 // 100
+
+
+def unnamed_columns(m: int) -> list[str]:
+    """The names that a table without a header gets."""
+    return [f"x{j + 1}" for j in range(m)]
 
 
 def column_blocks(values: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -61,7 +71,7 @@ class Observations:
 
     def __post_init__(self) -> None:
         if not self.columns and self.values.ndim == 2:
-            self.columns = [f"x{i + 1}" for i in range(self.values.shape[1])]
+            self.columns = unnamed_columns(self.values.shape[1])
 
     @property
     def are_images(self) -> bool:

@@ -19,6 +19,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+LEAST_UNIFORM = 2.0**-25
+"""Half a step of float32's uniform draws. It takes the place of 0, whose logarithm is infinite."""
+
 _generator = ContextVar("generator", default=torch.default_generator)
 
 

@@ -23,6 +23,11 @@ class Theory:
         return Theory(self.promise, self.reason + condition * (self.promise == "identifiable"))
 
 
+GAUSSIAN_ROTATIONS = Theory(
+    "not identifiable", "any rotation of Gaussian sources fits equally well"
+)
+
+
 def kink_theory(kinks: tuple[float, ...] | None, bounded: bool, analytic: bool) -> Theory:
     """Theorem 1 and sections 4.1 and 4.2 of Manring and Huang, for a nonlinear network."""
     if kinks is None:

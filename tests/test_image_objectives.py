@@ -15,7 +15,6 @@ from nica_lightning.networks.convolutional import PaperAutoencoder
 from nica_lightning.objectives.posterior import Posterior, gaussian_kl, laplace_kl
 from nica_lightning.objectives.pyramid import (
     centre_weights,
-    collapse,
     laplacian_pyramid,
     pyramid_depth,
     pyramid_loss,
@@ -87,7 +86,10 @@ def test_pyramid_rebuilds_its_image(height, width, levels):
     x = torch.rand(2, 3, height, width, dtype=torch.float64, generator=torch.manual_seed(0))
     pyramid = laplacian_pyramid(x, levels)
     assert len(pyramid) == levels
-    torch.testing.assert_close(collapse(pyramid), x, atol=1e-14, rtol=0)
+    rebuilt = pyramid[-1]
+    for band in reversed(pyramid[:-1]):
+        rebuilt = band + torch.nn.functional.interpolate(rebuilt, band.shape[2:], mode="bilinear")
+    torch.testing.assert_close(rebuilt, x, atol=1e-14, rtol=0)
 
 
 def test_pyramid_separates_scales():

@@ -13,7 +13,6 @@ from nica_lightning.data.geometric import Geometric
 from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.experiments import drift, moebius
 from nica_lightning.experiments.recipes import Recipe
-from nica_lightning.experiments.runner import run_units
 from nica_lightning.metrics.geometric import amari_distance
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.oct import OCTFlow
@@ -226,19 +225,3 @@ def test_under_drift_the_penalty_keeps_the_flow_near_the_truth():
     end = rows[rows["time"] == 1].set_index("model")
     assert end["kl"].max() < 0.05
     assert end.loc["λ = 2", "l1"] < end.loc["λ = 0", "l1"] / 2
-
-
-def test_an_interrupted_experiment_does_only_what_is_left(tmp_path):
-    calls = []
-
-    def work(n):
-        calls.append(n)
-        if calls == [1, 2]:
-            raise KeyboardInterrupt
-        return [{"square": n * n}]
-
-    with pytest.raises(KeyboardInterrupt):
-        run_units(tmp_path, "squares", [{"n": 1}, {"n": 2}], work)
-    assert run_units(tmp_path, "squares", [{"n": 1}, {"n": 2}], work)["square"].tolist() == [1, 4]
-    assert run_units(tmp_path, "squares", [{"n": 2}], work)["square"].tolist() == [4]
-    assert calls == [1, 2, 2]

@@ -62,6 +62,7 @@ def test_an_interrupted_experiment_repeats_only_what_it_lost(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_units(tmp_path, "squares", units, work)
     assert list(run_units(tmp_path, "squares", units, work)["square"]) == [0, 1, 4, 9]
+    assert list(run_units(tmp_path, "squares", units[2:3], work)["square"]) == [4]
     assert done == [0, 1, 2, 2, 3]
 
 

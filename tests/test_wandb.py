@@ -35,7 +35,7 @@ def client_is_closed():
 
 
 class Logged:
-    """One sitting's run file."""
+    """The run file of one start, or one resume."""
 
     def __init__(self, folder):
         (file,) = folder.glob("*.wandb")
@@ -50,7 +50,7 @@ class Logged:
         return [record[kind] for record in self.records if kind in record]
 
 
-def sittings(run):
+def logs(run):
     return [Logged(folder) for folder in sorted(run.glob("wandb/offline-run-*"))]
 
 
@@ -76,7 +76,7 @@ def test_runs_log_all_that_the_dashboard_shows(tmp_path, capsys):
     keys = set()
     for name, project, artifacts in (("oct", "tests", ["model"]), ("vae", "nica-celeba", [])):
         folder = tmp_path / name
-        (logged,) = sittings(folder)
+        (logged,) = logs(folder)
         assert logged.run["project"] == project
         config = yaml.safe_load((folder / "config.yaml").read_text())
         assert config.items() <= logged.run["config"]["update"].items()
@@ -109,9 +109,9 @@ def test_a_resumed_run_continues_its_wandb_run_and_one_rank_logs(tmp_path):
     stop = probe("Interrupt", name="SIGTERM", step=6)
     assert Process(command("adam", tmp_path, *ON, *stop)).wait().status != 0
     succeeded(on_ranks(resume(tmp_path)))
-    first, second = sittings(tmp_path)
+    first, second = logs(tmp_path)
     assert first.run["run_id"] == second.run["run_id"]
-    assert [sitting.of("exit")[0]["exit_code"] for sitting in (first, second)] == [1, 0]
+    assert [each.of("exit")[0]["exit_code"] for each in (first, second)] == [1, 0]
     rows = first.rows + second.rows
     assert [row["epoch"] for row in rows if "val_loss" in row] == [0, 1, 2, 3]
     # The server drops a row whose step does not rise.
@@ -233,7 +233,7 @@ def test_a_run_outlives_the_clients_service(step, tmp_path):
     output = succeeded([Process(args, {"WANDB_SERVICE": None}).wait()])
     assert output.count("warning: W&B is not available") == 1
     assert "Traceback" not in output
-    (logged,) = sittings(tmp_path)  # What `wandb sync` is given.
+    (logged,) = logs(tmp_path)  # What `wandb sync` is given.
     assert_whole(logged, tmp_path)
     assert len({path.name for path in tmp_path.glob("wandb/*/*.wandb")}) == 1  # One run id.
 
@@ -245,7 +245,7 @@ def test_a_signal_to_the_whole_job_still_saves(tmp_path):
     assert process.status == -signal.SIGTERM
     assert "Resume with" in process.output
     assert "Traceback" not in process.output
-    (logged,) = sittings(tmp_path)
+    (logged,) = logs(tmp_path)
     assert [row["epoch"] for row in logged.rows] == [0]
 
 
@@ -253,7 +253,7 @@ def test_a_job_that_is_killed_logs_its_lost_epochs_when_it_resumes(tmp_path):
     args = command("adam", tmp_path, *ON, *ending_service(name="SIGKILL", step=7, with_fit=True))
     assert Process(args, {"WANDB_SERVICE": None}).wait().status == -signal.SIGKILL
     nica(resume(tmp_path, "--trainer.callbacks", "null"))
-    (logged,) = sittings(tmp_path)
+    (logged,) = logs(tmp_path)
     assert_whole(logged, tmp_path)
 
 

@@ -14,11 +14,9 @@ from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import as_list
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import column_blocks
+from nica_lightning.surfaces.preparation import MOST_SOURCES, ROWS_PER_SOURCE
 
 WILD = 10.0
-ROWS_PER_COLUMN = 20
-MOST_SOURCES = 1_000
-"""Without `n_components` each column is a source, and a fit's time grows with their cube."""
 _COLUMNS_PER_ACCIDENT = 1_000
 """Among so many heavy-tailed columns a row has one wild value by chance, so in a wider table it
 needs more of them, or one that lies further out in proportion."""
@@ -50,10 +48,10 @@ class Checks:
         """
         rows, codes = self._sound_rows(values, marked_bad)
         m = values.shape[1]
-        if len(rows) < ROWS_PER_COLUMN * m and not self.reduced:
+        if len(rows) < ROWS_PER_SOURCE * m and not self.reduced:
             warn(
                 f"Too few rows to trust the sources: {len(rows):,} for {m} columns. "
-                f"Use at least {ROWS_PER_COLUMN * m:,} rows, fewer columns, or n_components."
+                f"Use at least {ROWS_PER_SOURCE * m:,} rows, fewer columns, or n_components."
             )
         rank = not self.reduced and m <= MOST_SOURCES
         check_columns(values, rows, self.columns, rank, as_list(self.exclude))

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from nica_lightning.errors import warn
 from nica_lightning.models.base import Stage
 from nica_lightning.models.flow import Flow
+from nica_lightning.surfaces.preparation import ROWS_PER_SOURCE
 
-_IMAGES_PER_SOURCE = 20
 _MOST_DRIFT = 0.2
 """In any second moment of latents that were white. With more, they are unmixed from the start."""
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
@@ -155,7 +155,7 @@ def _chained(stages: Iterator[Stage]) -> Stage | None:
 
 def most_sources(images: int) -> int:
     """How many sources so many images can tell apart."""
-    return images // _IMAGES_PER_SOURCE
+    return images // ROWS_PER_SOURCE
 
 
 def informative_axes(latents: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, int]:

@@ -7,7 +7,7 @@ from nica_lightning.networks.base import FlowNetwork
 from nica_lightning.priors import Prior
 from nica_lightning.priors.smooth import Gaussian
 from nica_lightning.registry import Spec
-from nica_lightning.theory import Theory
+from nica_lightning.theory import GAUSSIAN_ROTATIONS, Theory
 
 
 def moebius(x: Tensor, bend: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,7 +124,7 @@ class ConformalNetwork(FlowNetwork):
 
     def theory(self, prior: Prior) -> Theory:
         if isinstance(prior, Gaussian):
-            return Theory("not identifiable", "any rotation of Gaussian sources fits equally well")
+            return GAUSSIAN_ROTATIONS
         if self.channels == 2:
             return Theory("identifiable", "a conformal map of two bounded sources")
         return Theory("identifiable", "a conformal map, if at most one source is Gaussian")

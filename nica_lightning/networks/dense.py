@@ -16,7 +16,7 @@ from nica_lightning.priors import Prior
 from nica_lightning.priors.smooth import Gaussian
 from nica_lightning.registry import Spec
 from nica_lightning.rows import Rows
-from nica_lightning.theory import Theory
+from nica_lightning.theory import GAUSSIAN_ROTATIONS, Theory
 
 
 class Dense(Layer):
@@ -118,7 +118,7 @@ class DenseNetwork(FlowNetwork):
         if self.depth:
             return super().theory(prior)
         if isinstance(prior, Gaussian):
-            return Theory("not identifiable", "any rotation of Gaussian sources fits equally well")
+            return GAUSSIAN_ROTATIONS
         return Theory("identifiable", "a linear model, if at most one source is Gaussian")
 
 

@@ -33,14 +33,6 @@ def laplacian_pyramid(x: Tensor, levels: int) -> list[Tensor]:
     return [*bands, x]
 
 
-def collapse(pyramid: list[Tensor]) -> Tensor:
-    """The inverse of `laplacian_pyramid`."""
-    x = pyramid[-1]
-    for band in reversed(pyramid[:-1]):
-        x = band + _enlarge(x, band)
-    return x
-
-
 def pyramid_loss(error: Tensor, levels: int, ratio: float = 1.0) -> Tensor:
     """`Σⱼ wⱼ mean|Lⱼ(error)|` for each image, `(b,)`, with `wⱼ ∝ ratioʲ` and `Σⱼ wⱼ = 1`.
 

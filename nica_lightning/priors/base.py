@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from nica_lightning.activations.fixed import Sigmoid, Softplus
 from nica_lightning.errors import NicaError
 from nica_lightning.layer import Layer
+from nica_lightning.randomness import LEAST_UNIFORM
 from nica_lightning.registry import Part
 
 _SIGMOID, _SOFTPLUS = Sigmoid(), Softplus()
@@ -102,4 +103,4 @@ def require_positive(**values: float) -> None:
 
 def open_uniform(shape: Sequence[int]) -> Tensor:
     """Uniform draws that are never exactly 0 or 1."""
-    return torch.rand(tuple(shape)).clamp_min(2.0**-25)
+    return torch.rand(tuple(shape)).clamp_min(LEAST_UNIFORM)

@@ -7,6 +7,7 @@ import numpy as np
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.signals.channels import extra
 from nica_lightning.errors import NicaError, require
+from nica_lightning.observations import unnamed_columns
 from nica_lightning.runs.loadings import Loadings
 
 
@@ -53,7 +54,7 @@ def _picks(mne: Any, info: Any, columns: list[str]) -> np.ndarray:
     missing = [name for name in columns if name not in info.ch_names]
     if not missing:
         return np.array([info.ch_names.index(name) for name in columns])
-    if columns == [f"x{j + 1}" for j in range(len(columns))]:
+    if columns == unnamed_columns(len(columns)):
         brain = mne.pick_types(info, meg=True, eeg=True, seeg=True, ecog=True, ref_meg=False)
         for picks in (np.arange(len(info.ch_names)), brain):
             if len(picks) == len(columns):

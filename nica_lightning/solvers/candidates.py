@@ -1,13 +1,13 @@
 """Candidate models as plain values, and the one rule that chooses between two of them."""
 
 import math
-from statistics import fmean, stdev
 from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
 
 from nica_lightning.solvers import settings
+from nica_lightning.solvers.stretches import mean_gain
 
 
 class Fit(TypedDict):
@@ -62,9 +62,7 @@ def is_larger(new: Fit, old: Fit) -> bool:
 
 def gain(new: Fit, old: Fit) -> tuple[float, float]:
     """The held-out log-likelihood that `new` gains on each row, and its standard error."""
-    differences = [a - b for a, b in zip(new["held_out"], old["held_out"], strict=True)]
-    error = stdev(differences) / math.sqrt(len(differences)) if len(differences) > 1 else 0.0
-    return fmean(differences), error
+    return mean_gain(new["held_out"], old["held_out"])
 
 
 def least_gain(fit: Fit) -> float:

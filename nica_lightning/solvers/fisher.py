@@ -12,6 +12,7 @@ from torch import Tensor
 from nica_lightning.errors import warn
 from nica_lightning.layer import Layer
 from nica_lightning.networks.density import Density
+from nica_lightning.observations import validation_start
 from nica_lightning.priors import Prior
 from nica_lightning.rows import Rows
 from nica_lightning.solvers import curvature, moves, settings
@@ -21,6 +22,7 @@ from nica_lightning.solvers.lbfgs import minimise
 from nica_lightning.solvers.likelihood import Likelihood, log_likelihoods, outputs
 from nica_lightning.solvers.ranks import Ranks
 from nica_lightning.solvers.search import Search, Trial
+from nica_lightning.solvers.stretches import by_stretch
 from nica_lightning.solvers.ties import with_noise_floor, without_ties
 from nica_lightning.sources.choice import Choices, is_sorted
 from nica_lightning.sources.dependence import lagged_dependence, shared_size
@@ -57,8 +59,9 @@ class FisherSolver(Solver):
         self.choices, self.max_depth, self.work = choices, max_depth, copy.deepcopy(density)
         train, val = rows["train"], rows["val"]
         self.small = len(train) < settings.FEWEST_ROWS
-        if len(val) == 0 and not self.small:  # The share that a datamodule holds out.
-            train, val = train[: len(train) * 85 // 100], train[len(train) * 85 // 100 :]
+        if len(val) == 0 and not self.small:
+            end = validation_start(len(train))
+            train, val = train[:end], train[end:]
         most = max(settings.SEARCH_ROWS, settings.ROWS_PER_SOURCE * density.sources)
         window = settings.SEARCH_WINDOW if choices.time and not choices.labels else 1
         if choices.time and choices.labels:
@@ -178,9 +181,7 @@ class FisherSolver(Solver):
         fit["trained"] = float(_log_likelihoods(density, self.train).mean())
         fit["parameters_per_row"] = sum(p.numel() for p in density.parameters()) / len(self.train)
         if len(held_out := self.rows["test"] if final else self.val):
-            scores = _log_likelihoods(density, held_out).cpu()
-            stretches = scores.tensor_split(min(settings.STRETCHES, len(scores)))
-            fit["held_out"] = torch.stack([stretch.mean() for stretch in stretches]).tolist()
+            fit["held_out"] = by_stretch(_log_likelihoods(density, held_out).cpu())
         if (self.max_depth or self.ordered) and not final:
             self._measure_dependence(fit)
         if self.choices.blurred:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from nica_lightning.registry import Spec
 from nica_lightning.solvers import moves, settings
 from nica_lightning.solvers.candidates import (
     Fit,
@@ -261,6 +260,6 @@ def _probe(fit: Fit, move: moves.Move) -> Trial:
     return Trial(f"adding block {depth_of(fit) + 1}", fit, move, settings.PROBE_STEPS, "probe")
 
 
-def _with_learned_prior(fit: Fit, prior: Spec = "learned") -> Trial:
-    move = partial(moves.change_prior, prior=prior)
+def _with_learned_prior(fit: Fit) -> Trial:
+    move = partial(moves.change_prior, prior="learned")
     return Trial("trying a learned prior", fit, move, settings.PRIOR_STEPS, "sources")

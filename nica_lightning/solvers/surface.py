@@ -7,13 +7,20 @@ from typing import Any
 import torch
 
 from nica_lightning.networks.density import Density
+from nica_lightning.observations import validation_start
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.rows import Rows
 from nica_lightning.solvers import settings
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.fisher import FisherSolver
 from nica_lightning.solvers.ranks import Ranks
-from nica_lightning.solvers.surface_search import Found, Job, SurfaceSearch, described, restored
+from nica_lightning.solvers.surface_search import (
+    Job,
+    SurfaceFit,
+    SurfaceSearch,
+    described,
+    restored,
+)
 from nica_lightning.solvers.ties import without_ties
 from nica_lightning.sources.choice import Choices
 from nica_lightning.surfaces.base import Surface
@@ -104,7 +111,7 @@ class SurfaceSolver(Solver):
             self.flow = self._flow_on(end.value)
 
     @torch.no_grad()
-    def _flow_on(self, own: Found) -> FisherSolver:
+    def _flow_on(self, own: SurfaceFit) -> FisherSolver:
         """Take the first rank's surface, and give the solver for a flow on its coordinates."""
         found = self.ranks.decide(lambda: own)
         like, k = self.rows["train"].x, found["layout"]["sources"]
@@ -129,8 +136,8 @@ def _searched(rows: dict[str, Rows]) -> dict[str, torch.Tensor]:
     """The rows on which surfaces are fitted and compared, in random order for training."""
     some = {name: part.thinned(settings.SURFACE_ROWS).cpu() for name, part in rows.items()}
     x = {name: part.x for name, part in without_ties(some).items()}
-    if len(x["val"]) == 0:  # The share that a datamodule holds out.
-        x["train"], x["val"] = x["train"].tensor_split([len(x["train"]) * 85 // 100])
+    if len(x["val"]) == 0:
+        x["train"], x["val"] = x["train"].tensor_split([validation_start(len(x["train"]))])
     order = torch.randperm(len(x["train"]), generator=torch.Generator().manual_seed(0))
     return x | {"train": x["train"][order]}
 

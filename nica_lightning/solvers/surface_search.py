@@ -4,10 +4,9 @@ Like the flow's search, this is a generator. It yields each piece of work that i
 the result, so sending it the saved results again brings it back to where it was.
 """
 
-import math
 from collections.abc import Callable, Generator
 from functools import partial
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, NamedTuple, TypedDict
 
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 from nica_lightning.errors import warn
 from nica_lightning.randomness import drawing, generator
 from nica_lightning.solvers import settings, variational
+from nica_lightning.solvers.stretches import by_stretch, mean_gain
 from nica_lightning.surfaces import evidence
 from nica_lightning.surfaces.base import KINDS, Surface
 from nica_lightning.surfaces.curved import Curved
@@ -24,7 +24,7 @@ from nica_lightning.surfaces.kinds import build_surface
 from nica_lightning.surfaces.plane import Plane
 
 
-class Found(TypedDict):
+class SurfaceFit(TypedDict):
     """A surface, and the mean log-likelihood in each of a few runs of validation and test rows."""
 
     layout: dict[str, Any]
@@ -38,7 +38,7 @@ class Job(NamedTuple):
     run: Callable[[], Any]
 
 
-Plan = Generator[Job, Any, Found]
+Plan = Generator[Job, Any, SurfaceFit]
 
 
 class SurfaceSearch:
@@ -80,12 +80,12 @@ class SurfaceSearch:
             if not 0 < guess <= self.most:
                 continue
             bent = yield Job("looking for curvature", partial(self._curvature, guess))
-            if _clear(bent, [0.0] * len(bent), settings.LEAST_BENDING):
+            if _beats(bent, [0.0] * len(bent), settings.LEAST_BENDING):
                 curved = yield from self._curved(guess, k if counting else None)
                 return curved or flat
         return flat
 
-    def continued(self, earlier: Found) -> Plan:
+    def continued(self, earlier: SurfaceFit) -> Plan:
         """Move a curved surface to new rows. A plane stays, so that its sources keep their span."""
         if isinstance(plane := restored(earlier, self.channels), Plane):
             if plane.split(self.x["train"])[1].square().mean() > settings.STALE_NOISE:
@@ -96,10 +96,10 @@ class SurfaceSearch:
             return earlier
         return (yield Job("following the data", partial(self._follow, earlier)))
 
-    def plane(self, k: int) -> Found:
+    def plane(self, k: int) -> SurfaceFit:
         return described(Plane.fitted(torch.cat([self.x["train"], self.x["val"]]), k))
 
-    def _curved(self, k: int, limit: int | None) -> Generator[Job, Any, Found | None]:
+    def _curved(self, k: int, limit: int | None) -> Generator[Job, Any, SurfaceFit | None]:
         """The best curved surface, if it beats a plane. With a `limit`, choose `k` up to that."""
         probe = yield self._probe(k, self.max_depth)
         if limit is not None:
@@ -109,12 +109,12 @@ class SurfaceSearch:
         # The rivals have correlated noise, and heavy tails in each channel on its own.
         planes = [(yield Job("linear model", partial(self._flat, k))), (yield self._probe(k, 0))]
         linear = max(planes, key=lambda each: fmean(each["val"]))
-        if self.max_depth > 1 and not self.components and _clear(probe["val"], linear["val"]):
+        if self.max_depth > 1 and not self.components and _beats(probe["val"], linear["val"]):
             simpler = yield self._probe(k, 1)
-            least = settings.PROBE_SHARE * _gain(simpler["val"], linear["val"])[0]
-            if not _clear(probe["val"], simpler["val"], max(least, settings.SURFACE_GAIN)):
+            least = settings.PROBE_SHARE * mean_gain(simpler["val"], linear["val"])[0]
+            if not _beats(probe["val"], simpler["val"], max(least, settings.SURFACE_GAIN)):
                 probe = simpler
-        if not _clear(probe["val"], linear["val"]):
+        if not _beats(probe["val"], linear["val"]):
             return None
         depth = probe["layout"]["depth"]
         probe = yield from self._restart(probe)
@@ -126,7 +126,7 @@ class SurfaceSearch:
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
         final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
         if len(final["test"]) > 1:
-            mean, error = _gain(final["test"], linear["test"])
+            mean, error = mean_gain(final["test"], linear["test"])
             if mean < 0:
                 self.findings = {"depth_refused": "test_rows"}
                 return None
@@ -134,18 +134,18 @@ class SurfaceSearch:
             self.findings["nonlinearity_helped"] = mean > 2 * error
         return final
 
-    def _restart(self, best: Found) -> Plan:
+    def _restart(self, best: SurfaceFit) -> Plan:
         """Start again from the sources found, while that gains. It flattens out a poor start."""
         k, depth = best["layout"]["sources"], best["layout"]["depth"]
         for _ in range(settings.MOST_RESTARTS):
             again = yield self._probe(k, depth, best)
-            gained = _clear(again["val"], best["val"], settings.RESTART_GAIN)
+            gained = _beats(again["val"], best["val"], settings.RESTART_GAIN)
             best = again
             if not gained:
                 break
         return best
 
-    def _count(self, best: Found, limit: int) -> Plan:
+    def _count(self, best: SurfaceFit, limit: int) -> Plan:
         """Add latents while each gains clearly; if the first does not, drop those that do not."""
         tried, first = [best], best["layout"]["sources"]
         for step in (1, -1):
@@ -154,7 +154,7 @@ class SurfaceSearch:
                 if step < 0:  # With too few latents to spare, a poor start costs the most.
                     tried[-1] = yield from self._restart(tried[-1])
                 fewer, more = (best, tried[-1])[::step]
-                if _clear(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
+                if _beats(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
                     break
                 best = tried[-1]
             if best["layout"]["sources"] != first:
@@ -170,7 +170,7 @@ class SurfaceSearch:
         ]
         return best
 
-    def _probe(self, k: int, depth: int, guide: Found | None = None) -> Job:
+    def _probe(self, k: int, depth: int, guide: SurfaceFit | None = None) -> Job:
         job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS, guide)
         return Job(f"trying {k} sources ({KINDS[depth]})", job)
 
@@ -184,12 +184,12 @@ class SurfaceSearch:
         return x.std(0).max().repeat(self.channels) / 2 if self.components else x.std(0)
 
     def _curvature(self, k: int) -> list[float]:
-        return _by_stretch(evidence.curvature(self.x["train"], self.x["val"], k))
+        return by_stretch(evidence.curvature(self.x["train"], self.x["val"], k))
 
-    def _flat(self, k: int) -> Found:
+    def _flat(self, k: int) -> SurfaceFit:
         return self._scored(Plane.fitted(self.x["train"], k))
 
-    def _train(self, k: int, depth: int, steps: int, guide: Found | None = None) -> Found:
+    def _train(self, k: int, depth: int, steps: int, guide: SurfaceFit | None = None) -> SurfaceFit:
         """From linear ICA of the rows or, better, of the coordinates that a `guide` gives them."""
         x = self.x["train"]
         if guide is None:
@@ -205,46 +205,36 @@ class SurfaceSearch:
         variational.train(surface, x, steps, settings.SURFACE_RATE, generator())
         return self._scored(surface)
 
-    def _follow(self, earlier: Found) -> Found:
+    def _follow(self, earlier: SurfaceFit) -> SurfaceFit:
         surface = restored(earlier, self.channels)
         assert isinstance(surface, Curved)
         steps, rate = settings.SURFACE_PROBE_STEPS, settings.FOLLOWING_RATE
         variational.train(surface, self.x["train"], steps, rate, generator())
         return described(surface)
 
-    def _scored(self, surface: Surface) -> Found:
+    def _scored(self, surface: Surface) -> SurfaceFit:
         val, test = (
             self.x[part][:: len(self.x[part]) // settings.SCORED_ROWS + 1]
             for part in ("val", "test")
         )
         scores = evidence.log_likelihoods(surface, self.x["train"], torch.cat([val, test]))
         found = described(surface)
-        found["val"], found["test"] = map(_by_stretch, scores.split([len(val), len(test)]))
+        found["val"], found["test"] = map(by_stretch, scores.split([len(val), len(test)]))
         return found
 
 
-def described(surface: Surface) -> Found:
+def described(surface: Surface) -> SurfaceFit:
     weights = {name: value.cpu().clone() for name, value in surface.state_dict().items()}
-    return Found(layout=surface.layout, weights=weights, val=[], test=[])
+    return SurfaceFit(layout=surface.layout, weights=weights, val=[], test=[])
 
 
-def restored(found: Found, channels: int) -> Surface:
+def restored(found: SurfaceFit, channels: int) -> Surface:
     surface = build_surface(channels, **found["layout"])
     surface.load_state_dict(found["weights"])
     return surface
 
 
-def _by_stretch(scores: Tensor) -> list[float]:
-    stretches = scores.tensor_split(max(min(settings.STRETCHES, len(scores)), 1))
-    return [float(stretch.mean()) for stretch in stretches if len(stretch)]
-
-
-def _gain(new: list[float], old: list[float]) -> tuple[float, float]:
-    differences = [a - b for a, b in zip(new, old, strict=True)]
-    return fmean(differences), stdev(differences) / math.sqrt(len(differences))
-
-
-def _clear(new: list[float], old: list[float], least: float = settings.SURFACE_GAIN) -> bool:
+def _beats(new: list[float], old: list[float], least: float = settings.SURFACE_GAIN) -> bool:
     """Whether `new` gains `least`, and two standard errors."""
-    mean, error = _gain(new, old)
+    mean, error = mean_gain(new, old)
     return mean > max(least, 2 * error)

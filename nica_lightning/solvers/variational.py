@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from nica_lightning.activations.learned import quantiles
+from nica_lightning.randomness import LEAST_UNIFORM
 from nica_lightning.solvers import settings
 from nica_lightning.solvers.linear import fastica, whitened
 from nica_lightning.solvers.soap import Soap
@@ -50,6 +51,6 @@ def train(surface: Curved, x: Tensor, steps: int, rate: float, random: Generator
     optimiser, shape = Soap(surface.parameters()), (settings.SURFACE_BATCH, surface.sources)
     for step in range(steps):
         rows = torch.randint(len(x), shape[:1], generator=random)
-        uniform = torch.rand(shape, generator=random).clamp_min(2.0**-25)
+        uniform = torch.rand(shape, generator=random).clamp_min(LEAST_UNIFORM)
         surface.loss(x[rows], uniform).mean().backward()
         optimiser.step(rate * min((step + 1) / settings.SURFACE_WARM_UP, 1, 2 - 2 * step / steps))

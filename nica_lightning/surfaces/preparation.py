@@ -7,7 +7,7 @@ import torch
 
 from nica_lightning.errors import require, warn
 from nica_lightning.networks.scaling import Scaling
-from nica_lightning.observations import Data, thinned
+from nica_lightning.observations import Data, thinned, validation_start
 from nica_lightning.surfaces import factors
 from nica_lightning.surfaces.projection import Projection
 
@@ -76,8 +76,8 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
     spread, evidence = spread / np.median(spread), list[dict[str, Any]]()
     if sources is None:
         held_out = np.isin(rows, data.rows["val"])
-        if held_out.sum() < 2:  # The share that a datamodule holds out.
-            held_out = np.arange(len(rows)) >= len(rows) * 85 // 100
+        if held_out.sum() < 2:
+            held_out = np.arange(len(rows)) >= validation_start(len(rows))
         require(len(rows) >= 14, "There are too few rows to choose n_components. Give a number.")
         metric = np.empty(0) if wide else _metric(scaling)
         sources, evidence = _count(z[~held_out], z[held_out], metric)

@@ -136,8 +136,8 @@ class Tracker(Checkpoint):
         Path(run.dir).with_name(_UNFINISHED).touch()
         run.define_metric("*", step_metric="epoch")
         if run.offline:
-            sittings = f"{shlex.quote(str(self._folder / 'wandb'))}/offline-run-*"
-            print(f"W&B is offline. Upload the run with: wandb sync {sittings}", file=sys.stderr)
+            folders = f"{shlex.quote(str(self._folder / 'wandb'))}/offline-run-*"
+            print(f"W&B is offline. Upload the run with: wandb sync {folders}", file=sys.stderr)
         else:
             print(f"W&B run: {run.url}", file=sys.stderr)
         return run

@@ -16,7 +16,7 @@ from nica_lightning.data.files.layout import is_sources_header
 from nica_lightning.data.files.sheet import Options, Sheet, as_list, listed
 from nica_lightning.data.files.source import read_sheet
 from nica_lightning.errors import NicaError, warn
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, unnamed_columns
 
 DATE_NAME = re.compile(r"<?(date|datum|fecha|datetime|timestamp)>?", re.IGNORECASE)
 Names = Sequence[str] | str | None
@@ -86,7 +86,7 @@ def match_columns(observations: Observations, columns: Sequence[str]) -> Observa
 def _positions(have: list[str], wanted: Sequence[str], name: str, spare: int = 0) -> list[int]:
     place = {column: j for j, column in enumerate(have)}
     uses = Counter(found := _find(wanted, place))
-    unnamed = have == [f"x{j + 1}" for j in range(len(have))]
+    unnamed = have == unnamed_columns(len(have))
     matches = zip(wanted, found, strict=True)
     missing = [n for n, match in matches if match is None or (match != n and uses[match] > 1)]
     if not missing:

@@ -32,10 +32,10 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
-    require(suffix in _WRITERS, f"Cannot write {path.name}: end its name in {', '.join(_WRITERS)}.")
+    require(suffix in WRITERS, f"Cannot write {path.name}: end its name in {', '.join(WRITERS)}.")
     try:
         with replacing(path) as draft:
-            _WRITERS[suffix](frame, draft)
+            WRITERS[suffix](frame, draft)
     except OSError as error:
         raise NicaError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -133,7 +133,7 @@ def _write_npy(frame: pd.DataFrame, path: Path) -> None:
         np.save(file, frame.to_numpy(dtype=np.float64, na_value=np.nan))
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
+WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
     ".csv": partial(_write_text, separator=","),
     ".tsv": partial(_write_text, separator="\t"),
     ".xlsx": _write_excel,

@@ -10,7 +10,7 @@ import pandas as pd
 from nica_lightning.data.files import match_columns
 from nica_lightning.data.passthrough import Kept
 from nica_lightning.errors import NicaError, muted, require
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, unnamed_columns
 
 MOST_VALUES = 500_000_000
 """In one recording: two hours of 64 channels at 1 kHz, and 4 GB for each copy in memory."""
@@ -115,4 +115,4 @@ def seconds(samples: int, rate: float) -> pd.Index:
 
 def unnamed(values: np.ndarray) -> pd.DataFrame:
     """`(n, m)` values under the names that a table without a header gets."""
-    return pd.DataFrame(values, columns=[f"x{j + 1}" for j in range(values.shape[1])], copy=False)
+    return pd.DataFrame(values, columns=unnamed_columns(values.shape[1]), copy=False)

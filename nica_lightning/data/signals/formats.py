@@ -16,6 +16,7 @@ import pandas as pd
 
 from nica_lightning.data.files import write_table
 from nica_lightning.data.files.sheet import listed
+from nica_lightning.data.files.writer import WRITERS
 from nica_lightning.data.signals import matlab, raw, sound
 from nica_lightning.data.signals.channels import Channels, seconds
 from nica_lightning.errors import NicaError, require, warn
@@ -42,7 +43,6 @@ _HEADERS = {".fdt": ".set", ".eeg": ".vhdr", ".vmrk": ".vhdr"}
 """For each file that is only a part of a recording, the one to open."""
 _LOWER_CASE = (".set", ".vhdr")
 """MNE opens these under no other spelling."""
-_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 # Of MNE's warnings, the first are no concern of a user's, and the last means a cut-off FIF file.
 _NEEDLESS = re.compile(r"naming conventions|Converting to float32|non-voltage units")
 _CUT_OFF = "Invalid tag with only"
@@ -76,8 +76,8 @@ def read_channels(source: Any, variable: str | None = None, rate: float | None =
 def require_writable(path: str) -> None:
     """Refuse a name that gives no format, before any work is done."""
     require(
-        _suffix(path) in (*_TABLES, *FORMATS),
-        f"Cannot write {Path(path).name}: end its name in {', '.join((*_TABLES, *FORMATS))}.",
+        _suffix(path) in (*WRITERS, *FORMATS),
+        f"Cannot write {Path(path).name}: end its name in {', '.join((*WRITERS, *FORMATS))}.",
     )
     require(
         not _is_miscased(path),

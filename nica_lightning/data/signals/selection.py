@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
+from nica_lightning.data.codes import as_gaps
 from nica_lightning.data.files import match_columns, read_table
 from nica_lightning.data.files.sheet import Options, listed
 from nica_lightning.data.signals import marks
@@ -49,8 +48,8 @@ def rows_to_apply(channels: Channels, columns: Sequence[str], na_values: Any = N
     rows = match_columns(
         Observations(channels.table.to_numpy(), list(channels.table.columns)), columns
     )
-    for code in Options(na_values=na_values).codes:  # It may have been stored as float32.
-        rows.values = np.where(np.isclose(rows.values, code, 1e-7, 0), np.nan, rows.values)
+    if codes := Options(na_values=na_values).codes:
+        rows.values = as_gaps(rows.values, dict.fromkeys(range(len(columns)), codes))
     if channels.raw is not None and (bad := [n for n in columns if n in channels.raw.info["bads"]]):
         warn(
             f"{channels.name} marks {listed(bad)} as bad, but the model was fitted with them, so "

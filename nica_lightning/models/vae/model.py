@@ -22,7 +22,7 @@ from nica_lightning.networks.backbone import Backbone
 from nica_lightning.objectives.pixels import Pixels
 from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.observations import Data, thinned
-from nica_lightning.randomness import generator
+from nica_lightning.randomness import LEAST_UNIFORM, generator
 from nica_lightning.registry import Spec
 from nica_lightning.theory import Theory
 
@@ -331,7 +331,7 @@ class VAE(Model):
     def _uniform(self, key: list[int], rows: int, rank: int = 0, ranks: int = 1) -> Tensor:
         """This rank's `(rows, k + 1)` share of noise that depends on `key` alone."""
         whole = np.random.default_rng(key).random((rows * ranks, self.inferred + 1), np.float32)
-        share = torch.from_numpy(whole[rank::ranks].clip(2.0**-25))
+        share = torch.from_numpy(whole[rank::ranks].clip(LEAST_UNIFORM))
         return share.to(self.device, non_blocking=True)
 
     def setup(self, stage: str) -> None:
