@@ -16,6 +16,11 @@ class NicaWarning(UserWarning):
     """Something about the data or the fit that the user should know."""
 
 
+def missing_extra(module: str, extra: str) -> NicaError:
+    """For a `module` of an optional `extra`. The package installs from its clone, not by name."""
+    return NicaError(f'This needs {module}. In the clone, run: pip install ".[{extra}]"')
+
+
 def warn(message: str) -> None:
     """Issue a `NicaWarning`; the command line prints it as one line."""
     if not _muted.get():

@@ -15,8 +15,8 @@ def config_names() -> list[str]:
 
 def find_config(name: str) -> Path:
     """The local file `name` if there is one, or else the packaged config of that name."""
-    if Path(name).is_file():
-        return Path(name)
+    if (path := Path(name).expanduser()).is_file():
+        return path
     short = name.removeprefix("configs/").removesuffix(".yaml") + ".yaml"
     require(
         short in config_names(),

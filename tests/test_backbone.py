@@ -140,5 +140,5 @@ def test_a_backbones_own_code_and_pickles_are_never_run(folder, tmp_path):
 
 def test_a_missing_extra_gives_the_install_command(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(NicaError, match=r"pip install 'nica-lightning\[pretrained\]'"):
+    with pytest.raises(NicaError, match=r'transformers.*pip install "\.\[pretrained\]"$'):
         Backbone(str(folder))(torch.from_numpy(IMAGES))

@@ -145,6 +145,16 @@ def test_test_and_validate_score_their_own_rows(here):
     assert figures(nica("validate --config run/config.yaml"))["val_loss"] != test_loss
 
 
+def test_a_config_in_the_home_folder_needs_no_shell(fitted, monkeypatch):
+    monkeypatch.setenv("HOME", str(fitted))
+    assert "val_loss" in nica("validate --config=~/run/config.yaml")
+
+
+def test_a_null_checkpoint_is_none(here, tmp_path):
+    nica(f"{TABLE} --model.max_depth 0 --ckpt_path null --run_dir {tmp_path}")
+    assert (tmp_path / "sources.csv").exists()
+
+
 def test_demo_prints_its_score_beside_fastica_and_draws_it(tmp_path):
     small = "--data.mixing A --data.n_sources 3 --data.n_samples 2000"
     printed = nica(f"fit --config synthetic.yaml {small} --run_dir {tmp_path}")

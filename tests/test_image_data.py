@@ -311,3 +311,10 @@ def test_written_images_read_back_and_nothing_is_overwritten(tmp_path):
     for path, message in [("out", "not an empty folder"), ("out.csv", r"\.png")]:
         with pytest.raises(NicaError, match=message):
             write_images(images, tmp_path / path)
+
+
+def test_images_are_written_to_the_home_folder_that_a_tilde_means(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write_images(np.zeros((2, 3, 8, 8)), "~/grid.png")  # No shell expands --output=~/grid.png.
+    assert list(tmp_path.rglob("*.png")) == [tmp_path / "home/grid.png"]

@@ -182,6 +182,8 @@ def test_a_kill_at_a_random_moment(kill, whole, tmp_path):
     process.process.kill()
     print(kind, process.wait().status, len(history(tmp_path)), "of", len(history(reference)))
     (tmp_path / "checkpoints/.last.0a1b2c3d.partial.ckpt").write_bytes(b"half")
+    (tmp_path / ".0a1b2c3d.partial").mkdir()  # As a killed `clean` leaves its draft of a recording.
+    (tmp_path / ".0a1b2c3d.partial/cleaned.edf").write_bytes(b"half")
     nica(resume(tmp_path))
     assert_same_end(tmp_path, reference)
     assert not list(tmp_path.rglob(".*"))

@@ -34,7 +34,7 @@ def run(command: str, args: list[str]) -> None:
     if command != "fit" and not asks_help:
         for config in configs:
             path = given.get("--ckpt_path") or config.get("ckpt_path") or path
-        if path is None and names and (Path(names[-1]).parent / folder.BEST).exists():
+        if path is None and names and (Path(names[-1]).expanduser().parent / folder.BEST).exists():
             path = str(Path(names[-1]).parent)
         if path is None:
             raise NicaError(f"`nica {command}` needs a fitted model. Add --ckpt_path RUN.")

@@ -21,7 +21,7 @@ def check_options(args: list[str]) -> None:
     given = dict(options)
     if given.keys() & SWITCHES:
         return
-    if run := given.get("--ckpt_path"):
+    if run := (None if given.get("--ckpt_path") == "null" else given.get("--ckpt_path")):
         check_run(run)
     kind, path = None, None
     for name in (value for flag, value in options if flag == "--config"):

@@ -78,7 +78,7 @@ def write_images(images: np.ndarray, path: str | Path, names: Sequence[str] | No
 
     In a folder, each image is a PNG that is named after its entry in `names`, or numbered.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     suffix = "" if path.is_dir() else path.suffix.lower()
     if suffix == ".npy":
         with replacing(path) as partial, partial.open("wb") as file:

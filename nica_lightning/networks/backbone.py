@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nica_lightning.errors import NicaError, require
+from nica_lightning.errors import NicaError, missing_extra, require
 from nica_lightning.randomness import drawing, seeded
 
 _FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
@@ -131,8 +131,7 @@ class Backbone:
             yield
         except Exception as error:  # The Hub's client and each architecture have their own kinds.
             if getattr(error, "name", None) in ("transformers", "huggingface_hub"):
-                install = "pip install 'nica-lightning[pretrained]'"
-                raise NicaError(f"A backbone needs transformers: {install}") from error
+                raise missing_extra("transformers", "pretrained") from error
             cause = str(error).strip().partition("\n")[0][:200]
             raise NicaError(
                 f"The backbone {self.name} cannot {action} ({cause}). Give the Hugging Face name "

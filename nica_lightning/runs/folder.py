@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -101,7 +102,10 @@ def remove_partial_files(folder: Path) -> None:
     """Remove the half-written files of a run that was killed."""
     for place in ("", "checkpoints", "figures"):
         for path in (folder / place).glob(PARTIAL):
-            path.unlink()
+            if path.is_dir():  # The draft of a recording, which may have several files.
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:

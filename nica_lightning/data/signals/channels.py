@@ -9,7 +9,7 @@ import pandas as pd
 
 from nica_lightning.data.files import match_columns
 from nica_lightning.data.passthrough import Kept
-from nica_lightning.errors import NicaError, muted, require
+from nica_lightning.errors import missing_extra, muted, require
 from nica_lightning.observations import Observations, unnamed_columns
 
 MOST_VALUES = 500_000_000
@@ -94,8 +94,7 @@ def extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        command = 'pip install ".[signals]"'
-        raise NicaError(f"This needs {module}. In the clone, run: {command}") from error
+        raise missing_extra(module, "signals") from error
 
 
 def check_length(name: str, samples: int, channels: int) -> None:
