@@ -99,10 +99,16 @@ class Refitter:
 
 
 def _settings(model: Model) -> dict[str, Any]:
-    """A flow that ignores the rows' order, as all of version 0.1 do, is refitted without it."""
+    """The model's arguments, less the freedoms that it has tried and turned down.
+
+    A flow that ignores the rows' order is refitted without it, and a linear one as linear. Most of
+    a search's time on real data goes into blocks that are then refused.
+    """
     settings = dict(model.arguments)
     if type(model) is Flow and model.built and not model.density.looks_back:
         settings["dynamics"] = "none"
+    if type(model) is Flow and model.built and model.searches and not model.depth_in_use:
+        settings["max_depth"] = 0
     if settings.get("n_components") == "auto":  # Sources are compared one to one.
         settings["n_components"] = len(model.order)
     return settings
