@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from mixtures import waves, wide
 from scipy.signal import lfilter
-from tasks import waves, wide
 
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.blobs import Blobs

@@ -1,5 +1,7 @@
 """Fitting a model again, from new starts, on each half of its rows or on all of them."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +14,7 @@ from nica_lightning.errors import NicaError, muted, require
 from nica_lightning.metrics.independence import standardised
 from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
+from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import thinned
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.training.fit import fit
@@ -19,6 +22,8 @@ from nica_lightning.training.fit import fit
 FEWEST_ROWS = 40
 FIRST, SECOND, WHOLE = "the first half", "the second half", "all rows"
 _SCORED_ROWS = 10_000
+_CONTINUED_STEPS = 0.3
+"""The share of an OCT flow's steps that follow its ramp, which a continued fit has no need of."""
 
 
 class Refitter:
@@ -58,22 +63,43 @@ class Refitter:
         observations = self.data.observations
         return None if observations.are_images else observations.values[self.scored]
 
-    def refit(self, model: Model, part: str, attempt: int, limited: bool = True) -> Model:
-        """A new model with `model`'s settings, fitted to `part` from a start of its own.
+    def round(self, model: Model, attempt: int) -> Iterator[Model]:
+        """Fits to the first half, the second half and all rows, none of which knows of `model`'s.
+
+        A flow with a solver goes on from the first half to all rows, in a fraction of a fit's time.
+        """
+        yield (first := self.refit(model, FIRST, attempt))
+        yield self.refit(model, SECOND, attempt)
+        continues = isinstance(model, Flow) and not model.automatic_optimization
+        yield self.refit(model, WHOLE, attempt, earlier=first if continues else None)
+
+    def refit(
+        self,
+        model: Model,
+        part: str,
+        attempt: int,
+        limited: bool = True,
+        earlier: Model | None = None,
+    ) -> Model:
+        """A new model with `model`'s settings, fitted to `part` from `earlier` or a new start.
 
         Unless `limited`, it trains to its own end, whatever the Trainer's limits.
         """
         # Hashed, so that no refit shares the start of a run that was given the same small seed.
         entropy = np.random.SeedSequence([self.seed, attempt, list(self.splits).index(part)])
         start = int(entropy.generate_state(1)[0])
+        settings = _settings(model)
+        if earlier is not None and isinstance(model, OCTFlow):
+            settings["steps"] = math.ceil(_CONTINUED_STEPS * model.steps)
         with seeded(start), drawing():
-            fresh = type(model)(**_settings(model))
+            fresh = type(model)(**settings)
         observations = replace(self.data.observations, split=self.splits[part])
         data = InMemory(observations, self.data.batch_size)
         placement = {k: v for k, v in self.options.items() if k in ("accelerator", "devices")}
         try:
             with muted():  # The first fit has said it all.
-                fit(fresh, data, seed=start, **(self.options if limited else placement))
+                options = self.options if limited else placement
+                fit(fresh, data, seed=start, init_from=earlier, **options)
         except NicaError as error:
             raise NicaError(f"The refit on {part} failed. {error}") from error
         return fresh
