@@ -140,6 +140,11 @@ def _wrong_models():
     yield "uniform, a Laplace prior", data, {"prior": "laplace", "max_depth": 0}
     data = partial(Synthetic, "L", 4, 5000, "gaussian", dynamics="oscillators")
     yield "oscillators, no dynamics", data, {"dynamics": "none"}
+    for mixing, (prior, dynamics) in itertools.product(
+        "AB", (("gaussian", "oscillators"), ("laplace", "autoregressive"), ("gaussian", "segments"))
+    ):
+        data = partial(Synthetic, mixing, 4, 5000, prior, dynamics=dynamics)
+        yield f"{dynamics}, {mixing}, linear", data, {"max_depth": 0}
 
 
 FAMILIES = {

@@ -18,7 +18,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nica_lightning import registry
-from nica_lightning.analysis.stability import as_table, assess
+from nica_lightning.analysis.stability import assess
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.codes import as_gaps
 from nica_lightning.data.conditions import as_labels, named_labels
@@ -116,6 +116,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     device = "auto"
     dynamics: Dynamics = None
     _profile: Profile | None = None
+    _groups: dict[str, list[str]] | None = None
 
     def __init__(
         self,
@@ -170,7 +171,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         self.__dict__ = draft.__dict__
         self.model_, self.summary_ = model, result.summary
         self.history_, self.n_components_ = pd.DataFrame(result.history), len(model.order)
-        self._profile = Profile.of_training(data)
+        self._profile, self._groups = Profile.of_training(data), None
         self._keep(loadings_of(model, model.probe_rows(data)))
         return self
 
@@ -191,8 +192,9 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     def clean(self, X: ArrayLike, drop: Drop = ()) -> Any:
         """`X` less what the sources in `drop` add to it, as the kind of object that it was.
 
-        Sources go by name, as `s1`, or by their column in what `transform` gives, from 0. What the
-        model takes for noise is kept, and so is a row with a gap.
+        Sources go by name, as `s1`, by their column in what `transform` gives, from 0, or by a
+        group of the last `stability`, as `g1`. What the model takes for noise is kept, and so is a
+        row with a gap.
         """
         fitted, given = self._fitted(), self._observations(X)
         values = fitted.cleaned(fitted.checked(self._without_codes(given)), drop)
@@ -231,17 +233,21 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     @quiet_lightning()
     @torch.inference_mode(False)
     def stability(
-        self, X: ArrayLike, refits: int = 2, condition: ArrayLike | None = None
+        self, X: ArrayLike, refits: int = 1, condition: ArrayLike | None = None
     ) -> pd.DataFrame:
         """Which sources can be trusted: the columns `source`, `stability` and `reliable`.
 
         `X` and `condition` are the data that was fitted. Each of `refits` rounds fits both of its
         halves and all of it again. The result's `attrs` hold the rest of what `nica stability`
-        finds.
+        finds, such as the `groups` of sources that belong together.
         """
         model, data = self._fitted().model, InMemory(self._observations(X, condition))
         seed, options = _seed(self.random_state), _device_options(self.device)
-        return as_table(assess(model, data, refits, seed, bool(self.verbose), **options))
+        trust = assess(model, data, refits, seed, bool(self.verbose), **options)
+        self._groups = {group["name"]: group["sources"] for group in trust["groups"]}
+        table = pd.DataFrame(trust["sources"])[["source", "stability", "reliable"]]
+        table.attrs.update(trust)
+        return table
 
     def save(
         self, path: str | Path, X: ArrayLike | None = None, condition: ArrayLike | None = None
@@ -378,7 +384,9 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
 
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        return Fitted(self.model_, None, self._columns(), self._profile)
+        fitted = Fitted(self.model_, None, self._columns(), self._profile)
+        fitted.groups = self._groups or {}
+        return fitted
 
 
 def _as_frame(found: Observations) -> tuple[pd.DataFrame, str | None]:

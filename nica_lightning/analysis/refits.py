@@ -127,14 +127,15 @@ class Refitter:
 def _settings(model: Model) -> dict[str, Any]:
     """The model's arguments, less the freedoms that it has tried and turned down.
 
-    A flow that ignores the rows' order is refitted without it, and a linear one as linear. Most of
-    a search's time on real data goes into blocks that are then refused.
+    A flow that ignores the rows' order is refitted without it, and one of at most one block no
+    deeper: much of a search's time goes into blocks that are then refused. Deeper flows keep the
+    freedom, since a search may need a spare block on its way.
     """
     settings = dict(model.arguments)
     if type(model) is Flow and model.built and not model.density.looks_back:
         settings["dynamics"] = "none"
-    if type(model) is Flow and model.built and model.searches and not model.depth_in_use:
-        settings["max_depth"] = 0
+    if type(model) is Flow and model.built and model.searches and model.depth_in_use <= 1:
+        settings["max_depth"] = model.depth_in_use
     if settings.get("n_components") == "auto":  # Sources are compared one to one.
         settings["n_components"] = len(model.order)
     return settings

@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     clean = command("clean", "subtract some sources, and keep all the rest", "use.clean")
     several: dict[str, Any] = {"nargs": "+", "default": [], "action": "extend"}
     for added in (reconstruct, clean):
-        added.add_argument("--drop", metavar="SOURCE", help="as s2 s5", **several)
+        added.add_argument("--drop", metavar="SOURCE", help="as s2 s5, or a group as g1", **several)
     purpose = "drop the sources that follow these channels, as EOG1"
     clean.add_argument("--drop_like", metavar="CHANNEL", help=purpose, **several)
     sample = command("sample", "draw new data from the model", "use.sample")
@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     for added in (transform, reconstruct, clean, sample):
         added.add_argument("--output", required=True, metavar="FILE", help="where to write")
     stability = command("stability", "judge which sources can be trusted", "trust.stability")
-    stability.add_argument("--refits", type=int, default=2, metavar="N", help="rounds (default 2)")
+    stability.add_argument("--refits", type=int, default=1, metavar="N", help="rounds (default 1)")
     command("report", "write RUN/report.html", "trust.report")
     reproduce = command("reproduce", "run the papers' experiments", "reproduce.run", False)
     reproduce.add_argument("name", nargs="?", metavar="NAME", help="leave out to list them")

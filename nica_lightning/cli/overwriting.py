@@ -8,7 +8,7 @@ from nica_lightning.runs import checkpoint, folder
 
 _OWN = (
     *(folder.ROWS, folder.SOURCES, folder.METRICS, folder.LOADINGS, folder.UNMIXING),
-    *("stability.csv", "attributes.csv", "figures", "checkpoints"),
+    *(folder.STABILITY, "attributes.csv", "figures", "checkpoints"),
 )
 
 

@@ -18,7 +18,7 @@ from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 from nica_lightning.randomness import drawing, seeded
-from nica_lightning.runs import checkpoint
+from nica_lightning.runs import checkpoint, folder
 from nica_lightning.runs.loadings import loadings_of
 from nica_lightning.runs.mne_ica import as_mne
 from nica_lightning.runs.profile import Profile, drawn_rows
@@ -42,6 +42,8 @@ def load(run: str | Path) -> "Fitted":
     fitted = from_checkpoint(checkpoint.read(run))
     if not len(fitted.model.order):
         warn(f"{run} was saved during training, so its sources are in no particular order.")
+    else:
+        fitted.groups = folder.read_groups(folder.folder_of(checkpoint.locate(run)))
     return fitted
 
 
@@ -63,6 +65,7 @@ class Fitted:
         model: The LightningModule.
         columns: The names of the columns that it was fitted to.
         data: The registry name and arguments of its datamodule, if it has a name.
+        groups: The sources of each group that `nica stability` found, which `drop` takes by name.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Fitted:
         profile: Profile | None = None,
     ) -> None:
         self.model, self.columns, self.data, self._stored_profile = model, columns, data, profile
+        self.groups: dict[str, list[str]] = {}
 
     def transform(self, data: Any) -> pd.DataFrame:
         """The sources `s1` … `sk` of each row."""
@@ -88,7 +92,7 @@ class Fitted:
 
     def reconstruct(self, data: Any, drop: Drop = ()) -> pd.DataFrame | np.ndarray:
         """The data rebuilt from its sources, with those in `drop` held at their training median."""
-        rows, dropped = self.read(data), indices(self.model, drop)
+        rows, dropped = self.read(data), indices(self.model, drop, self.groups)
         sources = self.transform(rows).to_numpy(copy=True)
         whole = ~np.isnan(sources).any(1)
         sources[np.ix_(whole, dropped)] = self.model.median.cpu().numpy()[dropped]
@@ -180,7 +184,7 @@ class Fitted:
 
     def cleaned(self, rows: Observations, drop: Drop) -> np.ndarray:
         """`clean` for the fitted columns alone."""
-        values = without(self.model, rows, indices(self.model, drop))
+        values = without(self.model, rows, indices(self.model, drop, self.groups))
         if (constant := self._constant()).any():
             values[:, constant] = rows.recorded[:, constant]
         return values.clip(0, 255) if rows.are_images else values

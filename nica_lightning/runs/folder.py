@@ -18,6 +18,7 @@ from nica_lightning.registry import plain
 
 CONFIG, SUMMARY, METRICS, SOURCES = "config.yaml", "summary.json", "metrics.csv", "sources.csv"
 LOADINGS, UNMIXING = "loadings.csv", "unmixing.csv"
+STABILITY, TRUST = "stability.csv", "stability.json"
 ROWS, LOCK = "data.parquet", "run.lock"
 LAST, BEST = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
 _LATER_FILES = (LAST, SUMMARY, SOURCES)
@@ -106,6 +107,18 @@ def remove_partial_files(folder: Path) -> None:
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+
+def read_groups(folder: Path) -> dict[str, list[str]]:
+    """The sources of each group that `nica stability` found.
+
+    A run needs no verdict to be used, so one that is missing, older or damaged has no groups.
+    """
+    try:
+        groups = json.loads((folder / TRUST).read_text(encoding="utf-8"))["groups"]
+        return {group["name"]: list(group["sources"]) for group in groups}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Rows to sources and back, with their gaps, and without some of the sources."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 
 Drop = Sequence[str | int] | str | int
-"""Sources by name, as `s1`, or by their column in what `transform` gives, from 0."""
+"""Sources by name, as `s1`, by their group, as `g1`, or by their column in what `transform` gives, from 0."""
+
+_NO_GROUPS = "Groups come from `nica stability` or `ica.stability(X)`, and none has been found"
 
 
 def source_names(k: int) -> list[str]:
@@ -23,9 +26,16 @@ def is_linear(model: Model) -> bool:
     return model.summary().get("depth") == 0
 
 
-def indices(model: Model, drop: Drop) -> list[int]:
+def indices(model: Model, drop: Drop, groups: Mapping[str, list[str]]) -> list[int]:
     """The columns of the sources in `drop`."""
-    given: list[Any] = [drop] if isinstance(drop, str | int | np.integer) else list(drop)
+    given: list[Any] = []
+    for name in [drop] if isinstance(drop, str | int | np.integer) else drop:
+        if isinstance(name, str) and re.fullmatch(r"g\d+", name):
+            choice = f"Choose from {', '.join(groups)}" if groups else _NO_GROUPS
+            require(name in groups, f"There is no group '{name}'. {choice}.")
+            given += groups[name]
+        else:
+            given.append(name)
     k = len(model.median)
     require(k > 0 or not given, "Dropping a source needs a finished run.")
     known: dict[Any, int] = {key: j for j, name in enumerate(source_names(k)) for key in (name, j)}

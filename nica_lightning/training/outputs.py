@@ -24,7 +24,7 @@ from nica_lightning.runs.inspection import prior_density
 from nica_lightning.runs.loadings import loadings_of
 from nica_lightning.runs.profile import Profile
 from nica_lightning.runs.sources import source_names
-from nica_lightning.training.report import SCALP_MAP, STABILITY, TRUST, describe, write_report
+from nica_lightning.training.report import SCALP_MAP, describe, write_report
 
 RECOVERY = "figures/recovery.png"
 _MOST_SCORED_ROWS = 100_000
@@ -65,7 +65,7 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     if observations.sources is not None:
         with replacing(path / RECOVERY) as draft:
             recovery_figure(*_estimated_and_true(model, data)).savefig(draft)
-    for name in (STABILITY, TRUST):  # After a resumed fit they would judge another model.
+    for name in (folder.STABILITY, folder.TRUST):  # After a resumed fit they would judge another model.
         (path / name).unlink(missing_ok=True)
     write_report(path, fitted, sources)
 

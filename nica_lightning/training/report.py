@@ -23,7 +23,7 @@ from nica_lightning.runs.fitted import Fitted
 from nica_lightning.runs.loadings import loadings_of
 from nica_lightning.runs.sources import source_names
 
-REPORT, STABILITY, TRUST = "report.html", "stability.csv", "stability.json"
+REPORT = "report.html"
 SCALP_MAP = "figures/scalp_s{}.png"
 _BINNED_ROWS, _DECODED_ROWS, _PROBED_ROWS = 100_000, 4096, 512
 
@@ -63,7 +63,7 @@ def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None
         images=len(model.structure()["shape"]) > 1,
         linear_only=asks_for_linear(model),
         highpass=(fitted.data or {}).get("init_args", {}).get("highpass"),
-        trust=_read(path / TRUST, partial(_trust, k=len(model.order))),
+        trust=_read(path / folder.TRUST, partial(_trust, k=len(model.order))),
         sources=sources,
     )
     if "scores" in contents.summary:
