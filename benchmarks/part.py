@@ -25,13 +25,14 @@ class Task:
 class Part:
     """`table(results)` gives Markdown, from the tasks' rows with their `task` and `seed`.
 
-    `short` are the tasks of a short run. `figure(results)` gives a picture for the page.
+    `short` are the tasks of a short run. `figure(results)` gives a picture for the `page`.
     """
 
     tasks: dict[str, Task]
     table: Callable[[pd.DataFrame], str]
     short: dict[str, Task] = field(default_factory=dict)
     figure: Callable | None = None
+    page: str = "benchmarks.md"
 
 
 def means(results, digits, lowest_wins=()):

@@ -1,4 +1,4 @@
-"""Measures every task beside the linear methods, and writes the tables of docs/benchmarks.md.
+"""Measures every task beside the linear methods, and writes the tables of the manual.
 
 It goes on from where it was stopped. Saved results count only for the code, libraries and
 processor that gave them: after a change to those, all is measured again in a new folder.
@@ -21,6 +21,7 @@ import methods
 import recordings
 import sizes
 import speed
+import trust
 import wide
 from pages import write_table
 
@@ -29,7 +30,7 @@ from nica_lightning.experiments.runner import run_units
 from nica_lightning.packaged import FOLDER
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "benchmarks.md"
+DOCS = HERE.parent / "docs"
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "python-picard", "mne")
 
 
@@ -44,6 +45,8 @@ def parts(celeba):
         "wide": wide.WIDE,
         "recordings": recordings.RECORDINGS,
         "cleaning": cleaning.CLEANING,
+        "trust": trust.TRUST,
+        "trust_real": trust.REAL,
         "oct": accuracy.OCT,
         "speed": speed.SPEED,
         "sizes": sizes.SIZES,
@@ -142,7 +145,7 @@ def main(arguments=None):
             if others := sorted(path.name for path in args.output.glob("*") if path != folder):
                 print(f"Not used, being from other code or another machine: {', '.join(others)}.")
         for name in chosen:
-            run(name, board[name], folder, PAGE, args.short, args.saved)
+            run(name, board[name], folder, DOCS / board[name].page, args.short, args.saved)
 
 
 if __name__ == "__main__":

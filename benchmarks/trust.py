@@ -1,110 +1,163 @@
-"""Calibrate `nica stability` where the true sources are known.
+"""Calibrates `nica stability` where the true sources are known, and runs it on real recordings.
 
-    python benchmarks/trust.py [--sets 1] [--output results/trust]
-
-It takes about five CPU minutes for each set, and goes on from where it was stopped.
+These are the scoreboard's parts `trust` and `trust_real`, whose tables are in docs/trust.md.
 """
 
-import argparse
 import itertools
-import warnings
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
+from cost import timed
+from part import FIRST_SEED, SHARED, Part, Task, span
+from recordings import heartbeat
+from trust_tasks import FLOW, OCT, VAE
 
-from nica_lightning.analysis.refits import FIRST, SECOND, Refitter
-from nica_lightning.analysis.rule import STABLE, judge
-from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.mixings import mix
-from nica_lightning.experiments.runner import markdown, run_units
+from nica_lightning.analysis.rule import STABLE, span_agreement
+from nica_lightning.analysis.stability import assess
+from nica_lightning.data.stocks import Stocks
+from nica_lightning.data.table import Table
+from nica_lightning.experiments.recipes import Recipe, sources_of
+from nica_lightning.experiments.runner import markdown
 from nica_lightning.metrics.mcc import correlations
-from nica_lightning.models.flow import Flow
-from nica_lightning.observations import Observations
 from nica_lightning.training.fit import fit
 
-ROUNDS, RIGHT = 2, 0.9
-NOISE = ("Gaussian rows", "Gaussian, autocorrelation 0.99")
-EASY = "One layer, Laplace"
+RIGHT = 0.9
+"""A source is right if it correlates above this with an identifiable true one."""
+IMAGE_EPOCHS = 20
+EEG = SHARED / "eeglab_sample" / "eeglab_data.set"
 
 
-def cases():
-    """(family, settings) for each data set. `gaussian` counts the sources that are not Laplace."""
-    for (family, memory), mixing, k in itertools.product(
-        zip(NOISE, (0.0, 0.99), strict=True), ("none", "L"), (2, 3, 5, 10)
-    ):
-        yield family, {"mixing": mixing, "k": k, "n": 5000, "gaussian": k, "memory": memory}
-    for mixing, k in itertools.product("AB", (3, 5)):
-        yield "Gaussian through A or B", {"mixing": mixing, "k": k, "n": 5000, "gaussian": k}
-    for mixing, k in itertools.product("AB", (5, 10, 15, 25)):
-        yield EASY, {"mixing": mixing, "k": k, "n": 10_000 if k <= 10 else 5000}
-    for mixing, k in itertools.product(("A", "B", "AA", "BB", "AAA"), (3, 5, 10)):
-        yield "Nonlinear data, linear model", {"mixing": mixing, "k": k, "max_depth": 0}
-    for mixing, k in itertools.product(("AA", "BB", "AAA"), (3, 5)):
-        yield "Deep data, one block", {"mixing": mixing, "k": k, "max_depth": 1}
-    for mixing in ("AA", "BB"):
-        yield "Deep data, defaults", {"mixing": mixing}
-    for mixing, n in itertools.product("AB", (200, 500, 1000)):
-        yield "200 to 1,000 rows", {"mixing": mixing, "n": n}
-    for mixing, gaussian in itertools.product("LAB", (2, 3)):
-        yield "2 or 3 of 5 Gaussian", {"mixing": mixing, "n": 5000, "gaussian": gaussian}
+def judged(config, settings, data, seed):
+    """A fit's sources, the default check's verdict on them, and its CPU time over the fit's."""
+    model = Recipe(config).model(**settings)
+    options = {"accelerator": "cpu"} | ({"max_epochs": IMAGE_EPOCHS} if "images" in config else {})
+    fitting, _ = timed(fit, model, data, seed=seed, **options)
+    checking, trust = timed(assess, model, data, 1, seed, **options)
+    return sources_of(model, data), trust, checking / fitting
 
 
-def score(family, seed, mixing, k, n, gaussian, memory, max_depth):
-    """The verdict on each source, beside its highest correlation with a true one."""
-    rng = np.random.default_rng(seed)
-    true = rng.laplace(size=(n, k))
-    shocks = rng.normal(scale=np.sqrt(2 - 2 * memory**2), size=(2 * n, gaussian))
-    true[:, :gaussian] = lfilter([1], [1, -memory], shocks, axis=0)[n:]
-    data = InMemory(Observations(true if mixing == "none" else mix(true, mixing, rng)))
-    model = Flow(max_depth=max_depth)
-    fit(model, data, seed=seed)
-    # As `assess` does, less the refits to all rows, which have no part in the verdict.
-    refitter = Refitter(data, seed)
-    own = refitter.sources(model)
-    rounds = [
-        [refitter.sources(refitter.refit(model, half, attempt)) for half in (FIRST, SECOND)]
-        for attempt in range(ROUNDS)
+def calibrate(case, seed):
+    """A row for each source and each group. OCT flows and VAEs find a source up to a bend."""
+    data = case.data(seed=seed)
+    found, trust, cost = judged(case.config, case.settings, data, seed)
+    true = data.observations.sources
+    table = correlations(found, true, "pearson" if case in FLOW else "spearman")
+    truths = np.abs(table[case.hopeless :]).max(0, initial=0)
+    rows = [
+        {"kind": "source", "truth": truth, "cost": cost, **source}
+        for source, truth in zip(trust["sources"], truths, strict=True)
     ]
-    table = judge(own, rounds, refitter.columns).drop(columns="reason")
-    table["truth"] = np.abs(correlations(own.reshape(-1, k), true[refitter.scored.ravel()])).max(0)
-    return table.to_dict("records")
+    for group in trust["groups"]:
+        own = found[:, [int(name[1:]) - 1 for name in group["sources"]]]
+        spans = itertools.combinations(true.T, own.shape[1])
+        truth = max((span_agreement(own, np.transpose(each)) for each in spans), default=0)
+        rows.append({"kind": "group", "truth": truth, **group})
+    kept = ("kind", "truth", "cost", "stability", "reliable")
+    shared = {"family": case.family, "flow": case in FLOW, "default": not case.settings}
+    return [shared | {key: row.get(key) for key in kept} for row in rows]
 
 
 def line(name, rows):
-    def called(chosen):
-        right = f", {(rows['truth'][chosen] > RIGHT).mean():.0%} right" if chosen.any() else ""
-        return f"{chosen.sum()}{right}"
+    def of(part, whole):
+        return f"{part.sum()} of {whole.sum()}" + (
+            f" ({part[whole].mean():.1%})" * whole.any().item()
+        )
 
+    right, reliable, source = rows["truth"] > RIGHT, rows["reliable"], rows["kind"] == "source"
+    stable, good = source & (rows["stability"] >= STABLE), right & reliable
     return {
         "Data": name,
-        "Sources": str(len(rows)),
-        "Right": str((rows["truth"] > RIGHT).sum()),
-        "Called reliable": called(rows["reliable"].astype(bool)),
-        "Stable, whatever the other checks say": called(rows["stability"] >= STABLE),
+        "Sources": source.sum(),
+        "Reliable ones that are right": of(good & source, reliable & source),
+        "Right ones called reliable": of(good & source, right & source),
+        "Stable ones that are right": of(stable & right, stable),
+        "Reliable groups that are right": of(good & ~source, reliable & ~source),
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=1, help="data sets of each kind")
-    parser.add_argument("--output", type=Path, default=Path("results/trust"))
-    args = parser.parse_args()
-    usual = {"k": 5, "n": 10_000, "gaussian": 0, "memory": 0.0, "max_depth": 8}
-    kinds = list(cases())
-    units = [
-        {"family": family, "seed": 1000 * repeat + i, **usual, **settings}
-        for repeat in range(args.sets)
-        for i, (family, settings) in enumerate(kinds)
+def table(results):
+    flows, others = (results[results["flow"] == flow] for flow in (True, False))
+    lines = [line(*family) for family in flows.groupby("family", sort=False)]
+    lines.append(line("**All of these**", flows))
+    lines += [line(*family) for family in others.groupby("family", sort=False)]
+    costs = results.groupby(["default", "task", "seed"])["cost"].first()
+    usual, limited = costs[True], costs[False]
+    return (
+        f"{markdown(pd.DataFrame(lines))}\n"
+        f"With default settings the check takes {usual.median():.1f} times the fit's CPU time in "
+        f"the median, and {usual.max():.1f} times at most. It is within three times on "
+        f"{(usual <= 3).sum()} of {len(usual)} sets.\nWhere a setting limits the fit, the median "
+        f"is {limited.median():.1f} and the most {limited.max():.1f}."
+    )
+
+
+def blink(sources):
+    """The source that follows the upper eye lead most closely."""
+    lead = Table(str(EEG), columns=["EOG1"], highpass=1.0).read().values
+    return np.abs(correlations(sources, lead)).argmax()
+
+
+def real(config, settings, data, sought, seed):
+    sources, trust, cost = judged(config, settings, data(), seed)
+    held = [group["name"] for group in trust["groups"] if group["reliable"]]
+    row = trust["sources"][sought(sources)] if sought else None
+    return [
+        {
+            "sources": len(trust["sources"]),
+            "reliable": sum(source["reliable"] for source in trust["sources"]),
+            "groups": len(held),
+            "sought": row and (row["reliable"] or row["group"] in held),
+            "agreement": trust["seed_agreement"],
+            "cost": cost,
+        }
     ]
-    warnings.simplefilter("ignore")
-    args.output.mkdir(parents=True, exist_ok=True)
-    rows = run_units(args.output, "trust", units, score)
-    lines = [line(*group) for group in rows.groupby("family", sort=False)]
-    lines.append(line("All but the one-layer benchmark", rows[rows["family"] != EASY]))
-    print(markdown(pd.DataFrame([*lines, line("All", rows)])))
 
 
-if __name__ == "__main__":
-    main()
+def real_table(results):
+    def real_line(name, rows):
+        sought = rows["sought"].dropna()
+        return {
+            "Recording": name,
+            "It is reliable": f"{sought.sum():.0f} of {len(sought)} seeds" if len(sought) else "",
+            "Reliable sources": f"{span(rows['reliable'])} of {span(rows['sources'])}",
+            "Reliable groups": span(rows["groups"]),
+            "Seed agreement": f"{rows['agreement'].mean():.3f}",
+            "Check over fit, CPU time": f"{rows['cost'].mean():.1f}",
+        }
+
+    return markdown(
+        pd.DataFrame([real_line(*each) for each in results.groupby("task", sort=False)])
+    )
+
+
+def recording(path, config, make, sought=None, **settings):
+    return Task(partial(real, config, settings, partial(make, str(path)), sought), needs=path)
+
+
+def cases(chosen, sets, start):
+    """Every data set has a seed of its own, so that no two share their sources."""
+    return {
+        f"{case.family}: {case.name}": Task(partial(calibrate, case), sets, None, start + sets * i)
+        for i, case in enumerate(chosen)
+    }
+
+
+TRUST = Part(cases(FLOW, 3, FIRST_SEED) | cases(OCT + VAE, 2, FIRST_SEED), table, page="trust.md")
+eeg = partial(Table, highpass=1.0, holdout=False)
+REAL = Part(
+    {
+        "The foetal beat of `foetal_ecg`": recording(
+            SHARED / "foetal_ecg" / "foetal_ecg.dat",
+            "table.yaml",
+            partial(Table, exclude=["x1"]),
+            lambda sources: heartbeat(sources).argmax(),
+        ),
+        "The blink of `eeglab_sample`, `eeg.yaml`": recording(EEG, "eeg.yaml", eeg, blink),
+        "The same, 15 sources": recording(EEG, "eeg.yaml", eeg, blink, n_components=15),
+        "The same, `table.yaml`": recording(EEG, "table.yaml", Table, blink),
+        "`stocks15`": recording(SHARED / "stocks15" / "adj_close.csv", "stocks.yaml", Stocks),
+    },
+    real_table,
+    page="trust.md",
+)

@@ -115,7 +115,9 @@ def _grouped():
 
 
 def _gaussian():
-    for memory, (mixing, k) in itertools.product((0, 0.99), (("", 3), ("L", 2), ("L", 5), ("A", 3))):
+    for memory, (mixing, k) in itertools.product(
+        (0, 0.99), (("", 3), ("L", 2), ("L", 5), ("A", 3))
+    ):
         data = partial(with_gaussians, mixing, k, k, memory)
         yield f"all {k}, {mixing or 'unmixed'}, autocorrelation {memory}", data, {}, k
     for mixing, gaussian in itertools.product("LA", (1, 2, 3)):
@@ -131,6 +133,14 @@ def _few_rows():
 def _wrong_models():
     for mixing, k in (("A", 3), ("A", 10), ("B", 5), ("AA", 5), ("BB", 3), ("AAA", 5)):
         yield f"{mixing}, k = {k}, linear", partial(Synthetic, mixing, k), {"max_depth": 0}
+    for mixing, prior in (
+        ("C", "laplace"),
+        ("E", "laplace"),
+        ("A", "student_t"),
+        ("S", "student_t"),
+    ):
+        data = partial(Synthetic, mixing, 4, 5000, prior)
+        yield f"{mixing}, {prior}, linear", data, {"max_depth": 0}
     for mixing, k in (("AA", 5), ("BB", 3), ("AAA", 3)):
         yield f"{mixing}, k = {k}, one block", partial(Synthetic, mixing, k), {"max_depth": 1}
     data = partial(wide, "L", 0.1, rows=5000)

@@ -147,7 +147,8 @@ def test_refits_keep_the_rows_in_order_so_gaussian_oscillators_are_stable(ica):
         assert "spectrum" in refitter.refit(ica.model_, part, 0).summary()["dynamics"]
     table = ica.stability(X, refits=1)
     assert table["stability"].min() > 0.99
-    assert all("rests on a distinct spectrum" in each["reason"] for each in table.attrs["sources"])
+    assert table["reliable"].all()
+    assert all(each["evidence"] == ["spectrum"] for each in table.attrs["sources"])
 
 
 def test_refits_of_a_model_without_dynamics_have_none():

@@ -194,7 +194,7 @@ def test_saved_with_its_data_it_gets_the_same_verdict_from_the_command_line(rows
     fitted = linear().fit(rows)
     fitted.save(tmp_path, rows)
     main(["stability", str(tmp_path), "--refits", "1"])
-    written = pd.read_csv(tmp_path / "stability.csv")
+    written = pd.read_csv(tmp_path / "stability.csv").iloc[:, :3]
     pd.testing.assert_frame_equal(written, fitted.stability(rows, 1), check_dtype=False)
     np.testing.assert_allclose(
         pd.read_csv(tmp_path / "sources.csv").iloc[:, -3:], fitted.transform(rows)

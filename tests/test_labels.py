@@ -194,6 +194,7 @@ def test_stability_needs_the_labels_and_judges_ties_within_them(ica):
     table = ica.stability(X, refits=1, condition=SITES)
     assert (table["stability"] > 0.95).all()
     assert not any(source["tied"] for source in table.attrs["sources"])
+    assert all("labels" in source["evidence"] for source in table.attrs["sources"])
     with pytest.raises(NicaError, match=r"fitted with labels.*condition=labels"):
         ica.stability(X)
     with pytest.raises(NicaError, match="fitted without labels"):

@@ -27,14 +27,14 @@ class Toy:
 
     def __init__(self, folder, monkeypatch):
         self.asked, self.stop_at, self.output = [], None, folder / "results"
-        self.page, self.code = folder / "page.md", folder / "code" / "task.py"
+        self.page, self.code = folder / "benchmarks.md", folder / "code" / "task.py"
         self.page.write_text(PAGE)
         self.code.parent.mkdir()
         self.code.write_text("x = 1")
         self.tasks = {"task": part.Task(self.measure, sets=3)}
         board = {"toy": part.Part(self.tasks, self.table, {"task": part.Task(self.measure, 1)})}
         monkeypatch.setattr(scoreboard, "parts", lambda celeba: board)
-        monkeypatch.setattr(scoreboard, "PAGE", self.page)
+        monkeypatch.setattr(scoreboard, "DOCS", folder)
         monkeypatch.setattr(scoreboard, "HERE", self.code.parent)
         monkeypatch.setattr(scoreboard, "warm_up", lambda: None)
         monkeypatch.setattr(methods, "one_thread", lambda: None)
@@ -109,8 +109,8 @@ def test_a_page_without_one_pair_of_markers_is_refused(toy, text):
 
 
 def test_the_manual_has_a_place_for_every_part():
-    for name in scoreboard.parts(None):
-        assert f"<!-- table: {name} -->\n" in scoreboard.PAGE.read_text("utf-8")
+    for name, each in scoreboard.parts(None).items():
+        assert f"<!-- table: {name} -->\n" in (scoreboard.DOCS / each.page).read_text("utf-8")
 
 
 def test_the_best_of_a_line_is_bold_whoever_has_it():

@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 from nica_lightning import NonlinearICA
 from nica_lightning.analysis import refits
 from nica_lightning.analysis.rule import judge
+from nica_lightning.analysis.sample import Sample
 from nica_lightning.cli import main
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.mixings import mix
@@ -39,10 +40,9 @@ def laplace(shape, seed=0):
 
 
 def verdict(own, first, second, columns):
-    own, first, second, columns = (
-        a.reshape(2, len(a) // 2, -1) for a in (own, first, second, columns)
-    )
-    return judge(own, [(first, second)], columns)
+    rows = np.arange(len(own))
+    sample = Sample.of(Observations(columns), rows, rows.reshape(2, -1))
+    return pd.DataFrame(judge(own, [(first, second)], sample)[0])
 
 
 def test_negentropy_of_gaussian_rows_is_exponential_over_their_number():
@@ -67,7 +67,7 @@ def test_predictability_tells_values_from_sizes():
     s = laplace((4000, 5))
     s[:, 1] += np.abs(s[:, 0])
     s[:, 3] *= np.abs(s[:, 2])
-    value, size = predictability(s)
+    value, _, size = predictability(s)
     assert value[1] > 0.4 and size[3] > 0.4
     assert max(value[3], value[4], size[4]) < 0.06
 
@@ -131,7 +131,7 @@ def test_of_a_mixture_with_gaussian_sources_only_the_others_are_reliable():
 @pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
 def test_halves_are_contiguous_and_disjoint_and_each_refit_has_its_own_start(monkeypatch):
     calls = []
-    monkeypatch.setattr(refits, "fit", lambda _, data, seed: calls.append((data, seed)))
+    monkeypatch.setattr(refits, "fit", lambda _, data, seed, init_from: calls.append((data, seed)))
     x = laplace((203, 2))
     x[:3] = np.nan
     refitter = refits.Refitter(InMemory(Observations(x)), 0)
@@ -152,9 +152,12 @@ def test_the_command_writes_its_verdict_and_refreshes_the_report(tmp_path, capsy
     assert "Not checked yet." in (tmp_path / "report.html").read_text(encoding="utf-8")
     main(["stability", str(tmp_path), "--refits", "1"])
     assert "Which sources can be trusted? All 3." in capsys.readouterr().out
-    assert "All 3." in (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "All 3." in page and "; up to 0.01 counts as dependence)" in page
+    assert "a shape that is not Gaussian (p under 0.0001)" in page
     table = pd.read_csv(tmp_path / "stability.csv", dtype={"reliable": str})
-    assert list(table) == ["source", "stability", "reliable"]
+    assert list(table) == ["source", "stability", "reliable", "group", "group_reliable"]
+    assert table["group"].isna().all()
     assert table["stability"].between(0.95, 1).all() and set(table["reliable"]) == {"true"}
     trust = json.loads((tmp_path / "stability.json").read_text())
     assert trust["seed_agreement"] > 0.99

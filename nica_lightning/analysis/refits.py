@@ -11,31 +11,30 @@ from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.base import DataModule, contiguous_split
 from nica_lightning.data.conditions import by_label
 from nica_lightning.errors import NicaError, muted, require
-from nica_lightning.metrics.independence import standardised
 from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.observations import thinned
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.training.fit import fit
 
 FEWEST_ROWS = 40
 FIRST, SECOND, WHOLE = "the first half", "the second half", "all rows"
-_SCORED_ROWS = 10_000
+_SPARE_ROWS = 1000
+"""A smaller half cannot spare test rows, so a solver, which stops by itself, is given all."""
 _CONTINUED_STEPS = 0.3
 """The share of an OCT flow's steps that follow its ramp, which a continued fit has no need of."""
 
 
 class Refitter:
-    """Fits models to parts of `data`, and gives every model's sources on the same rows.
+    """Fits models to parts of `data`.
 
     Args:
         seed: Chooses the starts of all refits.
         options: Arguments for Lightning's `Trainer`.
 
     Attributes:
-        scored: `(2, n)`: the rows of each half on which models are compared, in time order.
-            With labels, each half has half of the rows of each label.
+        usable: The rows without gaps, in time order.
+        halves: `(2, n)`: the rows of each half. With labels, each has half of those of each label.
     """
 
     def __init__(self, data: DataModule, seed: int, **options: Any) -> None:
@@ -48,20 +47,14 @@ class Refitter:
         )
         condition = data.observations.condition
         halves = [each[: len(each) // 2 * 2].reshape(2, -1) for each in by_label(rows, condition)]
-        first, second = np.sort(np.hstack(halves))
-        self.scored = np.stack([thinned(half, _SCORED_ROWS) for half in (first, second)])
+        self.usable, self.halves = rows, np.sort(np.hstack(halves))
+        first, second = self.halves
         self.data, self.seed, self.options = data, seed, options
         self.splits = {
             FIRST: contiguous_split(first, data.holdout, condition),
             SECOND: contiguous_split(second, data.holdout, condition),
             WHOLE: data.rows,
         }
-
-    @property
-    def columns(self) -> np.ndarray | None:
-        """The scored rows of a table, `(2, n, m)`."""
-        observations = self.data.observations
-        return None if observations.are_images else observations.values[self.scored]
 
     def round(self, model: Model, attempt: int) -> Iterator[Model]:
         """Fits to the first half, the second half and all rows, none of which knows of `model`'s.
@@ -93,7 +86,14 @@ class Refitter:
             settings["steps"] = math.ceil(_CONTINUED_STEPS * model.steps)
         with seeded(start), drawing():
             fresh = type(model)(**settings)
-        observations = replace(self.data.observations, split=self.splits[part])
+        split = self.splits[part]
+        if (
+            part != WHOLE
+            and self.halves.shape[1] < _SPARE_ROWS
+            and not fresh.automatic_optimization
+        ):
+            split = contiguous_split(np.sort(np.concatenate([*split.values()])), holdout=False)
+        observations = replace(self.data.observations, split=split)
         data = InMemory(observations, self.data.batch_size)
         placement = {k: v for k, v in self.options.items() if k in ("accelerator", "devices")}
         try:
@@ -104,38 +104,21 @@ class Refitter:
             raise NicaError(f"The refit on {part} failed. {error}") from error
         return fresh
 
-    def sources(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
-        """`model`'s sources on `rows`; by default on `scored`, which gives `(2, n, k)`."""
-        rows = self.scored if rows is None else rows
-        sources = model.in_chunks(model.to_sources, self.data.observations.values, rows.ravel())
-        # A row far outside a half may overflow that half's model; it then counts as disagreement.
-        sources = np.nan_to_num(sources.astype(np.float64), posinf=0, neginf=0)
-        return sources.reshape(*rows.shape, -1)
-
-    def given_labels(self, sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The `(n, k)` sources of `rows`, standardised within each label if there are labels.
-
-        Labels move all sources at once, so a model claims independence only within each.
-        """
-        condition, result = self.data.observations.condition, sources.copy()
-        if condition is not None:
-            for group in by_label(np.arange(len(rows)), condition[rows]):
-                result[group] = standardised(sources[group])
-        return result
-
 
 def _settings(model: Model) -> dict[str, Any]:
     """The model's arguments, less the freedoms that it has tried and turned down.
 
-    A flow that ignores the rows' order is refitted without it, and one of at most one block no
-    deeper: much of a search's time goes into blocks that are then refused. Deeper flows keep the
-    freedom, since a search may need a spare block on its way.
+    Much of a search's time goes into what it then refuses. So a flow that ignores the rows' order
+    is refitted without it, and one of at most one block no deeper, and with the Laplace prior if
+    it chose that. Deeper flows keep those freedoms, since a search may need them on its way.
     """
     settings = dict(model.arguments)
-    if type(model) is Flow and model.built and not model.density.looks_back:
-        settings["dynamics"] = "none"
-    if type(model) is Flow and model.built and model.searches and model.depth_in_use <= 1:
-        settings["max_depth"] = model.depth_in_use
+    if type(model) is Flow and model.built and model.searches:
+        settings["dynamics"] = "auto" if model.density.looks_back else "none"
+        if model.depth_in_use <= 1:
+            settings["max_depth"] = model.depth_in_use
+            if model.prior == "auto" and model.summary()["prior"] == "laplace":
+                settings["prior"] = "laplace"
     if settings.get("n_components") == "auto":  # Sources are compared one to one.
         settings["n_components"] = len(model.order)
     return settings

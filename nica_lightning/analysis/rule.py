@@ -1,120 +1,199 @@
-"""The rule by which a source is called reliable. `benchmarks/trust.py` calibrates it."""
+"""The rule by which a source or a group is called reliable. `benchmarks/trust.py` calibrates it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.linalg import orth, svdvals
 
-from nica_lightning.metrics.independence import (
-    effective_rows,
-    negentropy,
-    normal_scores,
-    predictability,
-    standardised,
-)
-from nica_lightning.metrics.mcc import correlations, match
-from nica_lightning.runs.fitted import source_names
+from nica_lightning.analysis import evidence
+from nica_lightning.analysis.evidence import joined
+from nica_lightning.analysis.sample import Sample
+from nica_lightning.analysis.ties import LINK, SIZE_LIMIT, SPARSE_FACTOR, VALUE_LIMIT, Independence
+from nica_lightning.data.conditions import by_label
+from nica_lightning.metrics.independence import normal_scores, standardised
+from nica_lightning.metrics.mcc import match
+from nica_lightning.runs.sources import source_names
 
 STABLE = 0.9
-# Real sources are often calm or agitated together, so their sizes are allowed more than values.
-_MOST_PREDICTABLE_VALUE, _MOST_PREDICTABLE_SIZE = 0.1, 0.3
-_FALSE_ALARMS = 1e-4
-_CLEAR_SHAPE = 0.02
-"""Nats of negentropy; a Laplace source has 0.08. A flow's own maps can lend a Gaussian less."""
-
-_REASONS = {
-    "unstable": "the halves disagree",
-    "gaussian": "could be Gaussian noise, which has no single unmixing",
-    "dependent": "tied to other sources, so it may be a blend or share their cause",
+"""The correlation from which two versions of a source count as the same."""
+LIMITS = {
+    "shape_level": evidence.SHAPE_LEVEL,
+    "pair_level": evidence.PAIR_LEVEL,
+    "turn_level": evidence.TURN_LEVEL,
+    "value": VALUE_LIMIT,
+    "sparse_value": VALUE_LIMIT * SPARSE_FACTOR,
+    "size": SIZE_LIMIT,
+    "link": LINK,
 }
-_GAUSSIAN_WITH_SPECTRUM = (
-    "could be Gaussian, and so rests on a distinct spectrum, which is not checked"
-)
+"""The other thresholds, which are saved with a verdict so that its report can state them."""
+_REGIMES = 20
+"""Changing variance is sought between this many equal stretches of the rows."""
+
+_UNSTABLE = f"the halves disagree, with a stability under {STABLE}"
+_GAUSSIAN = "could be Gaussian noise, which has no single unmixing"
+_BLEND = f"a blend with something left out, at a purity under {STABLE}: try more sources"
+_NOISY = f"too much of it is the channels' noise, at a clarity under {STABLE}"
+
+Facts = dict[str, Any]
 
 
 def judge(
     own: np.ndarray,
     rounds: Sequence[Sequence[np.ndarray]],
-    columns: np.ndarray | None,
-    independent: np.ndarray | None = None,
-    spectra: bool = False,
-) -> pd.DataFrame:
-    """One row for each source: `stability`, `reliable`, `reason` and the figures behind them.
-
-    Every array is `(2, n, ·)`: the same `n` rows of the first half and of the second.
+    sample: Sample,
+    dynamics: Collection[str] = (),
+    residual: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[list[Facts], list[Facts]]:
+    """The verdict on each source and on each group, with the reason and the figures behind it.
 
     Args:
-        own: The sources that are judged.
+        own: The `(N, k)` sources that are judged, on the rows of `sample`.
         rounds: For each round, the sources of a fit to the first half and of one to the second.
-        columns: The data, if it is a table.
-        independent: What the model takes for independent, `(2 n, k)`, if that is not `own`.
-        spectra: Whether the model can tell sources apart by their spectra.
+        dynamics: What the model uses of `spectrum`, `variance` and `labels`.
+        residual: Each source's `purity` and `clarity`, if there are fewer sources than columns.
     """
+    k = own.shape[1]
     pairs = [[_aligned(half, own) for half in halves] for halves in rounds]
-    stability = np.mean([_agreement(own, *pair) for pair in pairs], axis=0)
-    shaped = np.mean([_non_gaussian(pair, columns) for pair in pairs], axis=0) > 0.5
-    value, size = predictability(_joined(own) if independent is None else independent)
-    words = _REASONS | ({"gaussian": _GAUSSIAN_WITH_SPECTRUM} if spectra else {})
-    faults = {
-        "unstable": stability < STABLE,
-        "gaussian": ~shaped,
-        "dependent": (value > _MOST_PREDICTABLE_VALUE) | (size > _MOST_PREDICTABLE_SIZE),
-    }
-    reasons = [
-        "; ".join(words[name] for name, found in faults.items() if found[i])
-        for i in range(len(stability))
-    ]
-    return pd.DataFrame(
-        {
-            "source": source_names(len(stability)),
-            "stability": stability,
-            "reliable": [not reason for reason in reasons],
-            "reason": [reason or "passes every check" for reason in reasons],
-            "non_gaussian": shaped,
-            "tied": faults["dependent"],
-            "predictable_value": value,
-            "predictable_size": size,
+    independence = Independence(own, sample, dynamics)
+    shared, ties = independence.shared_sizes(), independence.ties()
+    votes = [_told_apart(pair, sample, dynamics, shared) for pair in pairs]
+    told = {kind: np.mean([vote[kind] for vote in votes], axis=0) > 0.5 for kind in votes[0]}
+    shaped, alike = np.diag(told["shape"]), ~np.any(list(told.values()), axis=0)
+    np.fill_diagonal(alike, k == 1 and not shaped[0])
+    purity, clarity = np.ones((2, k)) if residual is None else residual
+
+    names, sources = source_names(k), []
+    for i, name in enumerate(names):
+        stability = _agreement(own, pairs, sample, np.array([i]))
+        faults = {
+            _UNSTABLE: stability < STABLE,
+            _likeness(i, alike, shaped, names): alike[i].any(),
+            f"tied to other sources, {ties.figure(i)}": ties.tied[i],
+            _BLEND: shaped[i] and purity[i] < STABLE,
+            _NOISY: clarity[i] < STABLE,
         }
-    )
+        kinds = [kind for kind, table in told.items() if _tells(kind, table, i)]
+        sources.append(
+            {
+                "source": name,
+                **_verdict(stability, faults, _passed(kinds)),
+                "group": None,
+                "evidence": kinds,
+                "non_gaussian": bool(shaped[i]),
+                "tied": bool(ties.tied[i]),
+                "predictable_value": float(ties.value[i]),
+                "predictable_size": float(ties.size[i]),
+            }
+        )
+
+    groups: list[Facts] = []
+    failing = np.array([not source["reliable"] for source in sources])
+    for inside in independence.groups(failing, alike & (shared | shared.T)):
+        members, name = np.flatnonzero(inside), f"g{len(groups) + 1}"
+        stability = _agreement(own, pairs, sample, members)
+        faults = {
+            _UNSTABLE: stability < STABLE,
+            _GAUSSIAN: not shaped[inside].any() and alike[np.ix_(inside, ~inside)].any(),
+            _NOISY: clarity[inside].min() < STABLE,
+        }
+        if not any(faults.values()) and (figure := independence.across(inside)):
+            faults[f"tied to the other sources, {figure}"] = True
+        verdict = _verdict(
+            stability, faults, "its span is found again, and is not tied to the rest"
+        )
+        groups.append({"name": name, "sources": [names[i] for i in members], **verdict})
+        for member in members:
+            sources[member]["group"] = name
+    return sources, groups
 
 
-def _joined(halves: np.ndarray) -> np.ndarray:
-    return halves.reshape(-1, halves.shape[-1])
+def _verdict(stability: float, faults: dict[str, Any], passed: str) -> Facts:
+    found = [reason for reason, holds in faults.items() if holds]
+    return {"stability": stability, "reliable": not found, "reason": "; ".join(found) or passed}
 
 
 def _aligned(found: np.ndarray, own: np.ndarray) -> np.ndarray:
     """`found` in the order and sign of `own`, with zeros for a source that it lacks."""
-    mine, theirs, correlation = match(_joined(found), _joined(own))
+    mine, theirs, correlation = match(found, own)
     aligned = np.zeros_like(own)
-    aligned[..., mine] = found[..., theirs] * np.sign(correlation)
+    aligned[:, mine] = found[:, theirs] * np.sign(correlation)
     return aligned
 
 
-def _agreement(own: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The lowest correlation between any two of the three versions of each source."""
-    sides = ((own, first), (own, second), (first, second))
-    found = [np.diag(correlations(_joined(a), _joined(b))) for a, b in sides]
-    return np.min(found, axis=0).clip(0, 1)
+def span_agreement(one: np.ndarray, other: np.ndarray) -> float:
+    """The least canonical correlation of two `(n, d)` sets; for `d = 1`, Pearson's, unsigned."""
+    bases = [orth(standardised(each)) for each in (one, other)]
+    if min(basis.shape[1] for basis in bases) < one.shape[1]:
+        return 0.0
+    return min(float(svdvals(bases[0].T @ bases[1]).min()), 1.0)
 
 
-def _non_gaussian(pair: Sequence[np.ndarray], columns: np.ndarray | None) -> np.ndarray:
-    """Whether each source is more than Gaussian noise, judged on the half that did not fit it.
+def _agreement(
+    own: np.ndarray, pairs: Sequence[Sequence[np.ndarray]], sample: Sample, columns: np.ndarray
+) -> float:
+    """The lowest agreement between any two of the three versions, averaged over the rounds."""
 
-    A source's own shape proves little, since a flow can bend a Gaussian column into any shape,
-    and does so alike in both halves. But if the data is Gaussian up to a map of each column, every
-    linear combination of the columns' normal scores is Gaussian. So the one nearest to the source
-    is tested; its own shape counts only once some source has passed that test.
+    def lowest(*versions: np.ndarray) -> float:
+        spans = [joined(sample.compared(version[:, columns])) for version in versions]
+        return min(itertools.starmap(span_agreement, itertools.combinations(spans, 2)))
+
+    return float(np.mean([lowest(own, *pair) for pair in pairs]))
+
+
+def _told_apart(
+    pair: Sequence[np.ndarray], sample: Sample, dynamics: Collection[str], shared: np.ndarray
+) -> dict[str, np.ndarray]:
+    """For each kind of evidence, the `(k, k)` pairs that it tells apart, in one round of refits.
+
+    The diagonal of `shape` says which sources are not Gaussian.
     """
-    first, second = pair
-    unseen = _joined(np.stack([standardised(second[0]), standardised(first[1])]))
-    shaped = _significant(unseen)
-    if columns is None:
-        return shaped
-    scores = normal_scores(_joined(columns)).reshape(columns.shape)
-    weights = [np.linalg.lstsq(scores[h], standardised(pair[h][h]), rcond=None)[0] for h in (0, 1)]
-    evident = _significant(np.vstack([scores[0] @ weights[1], scores[1] @ weights[0]]))
-    return evident | (evident.any() & shaped & (negentropy(unseen) > _CLEAR_SHAPE))
+    halves = [sample.compared(sources) for sources in pair]
+    shaped, errors = evidence.non_gaussian(halves, sample.columns), evidence.unseen(halves)
+    told = {"shape": shaped | shaped[:, None]}
+    for i, j in np.argwhere(shared & told["shape"]):
+        told["shape"][[i, j], [j, i]] = evidence.has_axes(errors[:, i], errors[:, j])
+    if sample.columns is None:  # Images have no order.
+        return told
+    histories = np.vstack([sample.histories[0], sample.histories[1] + len(sample.rows)])
+
+    def spectra(scale: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        series = np.vstack([scale(pair[1]), scale(pair[0])])
+        coefficients, covariances, innovations = evidence.autoregression(series, histories)
+        return evidence.spectra_differ(coefficients, covariances), innovations
+
+    told["spectrum"], innovations = spectra(standardised)
+    if np.triu(~told["spectrum"] & ~told["shape"], 1).any():
+        # Jumps give waves of any form much the same spectrum. Their ranks still differ.
+        told["spectrum"] |= spectra(normal_scores)[0]
+    if "spectrum" in dynamics:
+        errors = innovations
+    else:  # Spectra fix the rotation only where they were used, or it is right by other means.
+        errors_alike = standardised(innovations).T @ standardised(innovations) / len(innovations)
+        told["spectrum"] &= np.abs(errors_alike) < VALUE_LIMIT
+    rows = np.arange(len(errors))
+    if "variance" in dynamics:
+        told["variance"] = evidence.variances_differ(errors, np.array_split(rows, _REGIMES))
+    if "labels" in dynamics:
+        told["labels"] = evidence.variances_differ(errors, by_label(rows, sample.labels))
+    return told
 
 
-def _significant(values: np.ndarray) -> np.ndarray:
-    return negentropy(values) * effective_rows(values) > np.log(values.shape[1] / _FALSE_ALARMS)
+def _tells(kind: str, table: np.ndarray, i: int) -> bool:
+    """Whether evidence of this `kind` speaks for source `i` itself."""
+    return bool(table[i, i] if kind == "shape" else np.delete(table[i], i).any())
+
+
+def _passed(kinds: list[str]) -> str:
+    if not kinds:
+        return "the only Gaussian source, so the others determine it"
+    words = ["changing variance" if kind == "variance" else kind for kind in kinds]
+    return f"told apart by its {', '.join(words[:-1])}{' and ' * (len(words) > 1)}{words[-1]}"
+
+
+def _likeness(i: int, alike: np.ndarray, shaped: np.ndarray, names: list[str]) -> str:
+    j = int(alike[i].argmax())
+    if shaped[i] or shaped[j]:
+        return f"shares its scale with {names[j]}, and any rotation of the two fits as well"
+    return _GAUSSIAN

@@ -4,12 +4,13 @@ import itertools
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from rich.console import Console
 from rich.progress import track
 
-from nica_lightning.analysis.refits import FIRST, SECOND, WHOLE, Refitter
-from nica_lightning.analysis.rule import STABLE, judge
+from nica_lightning.analysis.refits import WHOLE, Refitter
+from nica_lightning.analysis.residual import residual_checks
+from nica_lightning.analysis.rule import LIMITS, STABLE, judge
+from nica_lightning.analysis.sample import Sample, given_labels, sources_on
 from nica_lightning.data.base import DataModule
 from nica_lightning.errors import require
 from nica_lightning.metrics.independence import dependence
@@ -28,8 +29,8 @@ def assess(
 ) -> dict[str, Any]:
     """The contents of `stability.json` for a `model` that was fitted to `data`.
 
-    Each of `refits` rounds fits the first half, the second half and all rows, each from a start
-    of its own. `options` are for Lightning's `Trainer`.
+    Each of `refits` rounds fits the first half, the second half and all rows, without knowledge of
+    `model`'s weights. `options` are for Lightning's `Trainer`.
     """
     require(0 < refits <= MOST_REFITS, f"refits must be 1 to {MOST_REFITS}, not {refits}.")
     data.reduced = model.reduces
@@ -37,29 +38,24 @@ def assess(
     dynamics = model.summary().get("dynamics", [])
     if isinstance(model, Flow):
         _require_same_labelling("labels" in dynamics, data.observations.condition is not None)
-    own, k = refitter.sources(model), len(model.order)
-    work = list(itertools.product(range(refits), (FIRST, SECOND, WHOLE)))
-    shown = track(work, "Refitting", console=Console(stderr=True)) if progress else work
-    refitted = [refitter.sources(refitter.refit(model, part, attempt)) for attempt, part in shown]
+    work = (fit for attempt in range(refits) for fit in refitter.round(model, attempt))
+    shown = track(work, "Refitting", 3 * refits, console=Console(stderr=True)) if progress else work
+    sample = Sample.of(data.observations, refitter.usable, refitter.halves)
+    own = sources_on(model, data.observations, sample.rows)
+    refitted = [sources_on(fit, data.observations, sample.rows) for fit in shown]
     rounds = list(zip(refitted[0::3], refitted[1::3], strict=True))
-    independent = refitter.given_labels(own.reshape(-1, k), refitter.scored.ravel())
-    table = judge(own, rounds, refitter.columns, independent, "spectrum" in dynamics)
-    seeds = [sources.reshape(-1, k) for sources in (own, *refitted[2::3])]
+    sources, groups = judge(own, rounds, sample, dynamics, residual_checks(model, own, sample))
+    seeds = itertools.combinations([own, *refitted[2::3]], 2)
     return {
         "refits": refits,
         "threshold": STABLE,
-        "sources": table.to_dict("records"),
-        "seed_agreement": float(np.mean([mcc(*pair) for pair in itertools.combinations(seeds, 2)])),
-        "dependence": _dependence(model, refitter),
+        "limits": dict(LIMITS),
+        "sources": sources,
+        "groups": groups,
+        "seed_agreement": float(np.mean([mcc(*pair) for pair in seeds])),
+        "dependence": _dependence(model, data),
         "linear_comparison": _linear_comparison(model, refitter),
     }
-
-
-def as_table(trust: dict[str, Any]) -> pd.DataFrame:
-    """The contents of `stability.csv`, with all of `trust` as its `attrs`."""
-    table = pd.DataFrame(trust["sources"])[["source", "stability", "reliable"]]
-    table.attrs.update(trust)
-    return table
 
 
 def _require_same_labelling(fitted: bool, given: bool) -> None:
@@ -71,11 +67,13 @@ def _require_same_labelling(fitted: bool, given: bool) -> None:
     require(fitted or not given, "This model was fitted without labels. Leave out the condition.")
 
 
-def _dependence(model: Model, refitter: Refitter) -> dict[str, Any] | None:
-    rows = thinned(refitter.data.rows["test"], _MOST_TESTED_ROWS)
+def _dependence(model: Model, data: DataModule) -> dict[str, Any] | None:
+    rows = thinned(data.rows["test"], _MOST_TESTED_ROWS)
     if len(rows) < _FEWEST_TESTED_ROWS or len(model.order) < 2:
         return None
-    sources = refitter.given_labels(refitter.sources(model, rows), rows)
+    labels = data.observations.condition
+    sources = sources_on(model, data.observations, rows)
+    sources = given_labels(sources, None if labels is None else labels[rows])
     test = dependence(sources[:, :_MOST_TESTED_SOURCES])
     pair = [f"s{i + 1}" for i in test.pair]
     return {"rows": len(rows), "p_value": test.p_value, "pair": pair, "strength": test.strength}

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from nica_lightning import registry
-from nica_lightning.analysis.stability import as_table, assess
+from nica_lightning.analysis.stability import assess
 from nica_lightning.atomic import replacing
 from nica_lightning.cli.arguments import read_config
 from nica_lightning.data.base import DataModule
@@ -16,7 +17,7 @@ from nica_lightning.errors import require, warn
 from nica_lightning.figures.verdict import agreement, independence, nonlinearity, reliability
 from nica_lightning.runs import checkpoint, folder
 from nica_lightning.runs.fitted import Fitted, from_checkpoint
-from nica_lightning.training.report import STABILITY, TRUST, read_summary, write_report
+from nica_lightning.training.report import read_summary, write_report
 
 # What a refit takes from its run's Trainer: the effort, but not the loggers or callbacks.
 _EFFORT = (
@@ -39,18 +40,30 @@ def stability(run: str, refits: int) -> None:
     options |= _placement(trainer)
     torch.manual_seed(0)  # For a plug-in model that draws while it trains, as dropout does.
     trust = assess(fitted.model, _data(path, fitted), refits, seed=0, progress=True, **options)
-    write_table(as_table(trust), path / STABILITY)
-    with replacing(path / TRUST) as draft:
+    write_table(_as_table(trust), path / folder.STABILITY)
+    with replacing(path / folder.TRUST) as draft:
         draft.write_text(json.dumps(trust, indent=2) + "\n", encoding="utf-8")
 
-    print("source  stability  reliable")
+    print("source  stability  group  reliable")
     for row in trust["sources"]:
-        verdict = "yes" if row["reliable"] else f"no: {row['reason']}"
-        print(f"{row['source']:8}{row['stability']:<11.3f}{verdict}")
+        print(f"{row['source']:8}{row['stability']:<11.3f}{row['group'] or '':7}{_answer(row)}")
+    for group in trust["groups"]:
+        print(f"{'':8}{group['stability']:<11.3f}{group['name']:7}{_answer(group)}")
     print(reliability(trust), independence(trust), agreement(trust), sep="\n")
     if trust["linear_comparison"]:
         print(nonlinearity(fitted.model.summary() | trust["linear_comparison"]))
-    print(f"Wrote {path / STABILITY} and {write_report(path, fitted)}")
+    print(f"Wrote {path / folder.STABILITY} and {write_report(path, fitted)}")
+
+
+def _answer(verdict: dict[str, Any]) -> str:
+    return f"{'yes' if verdict['reliable'] else 'no'}: {verdict['reason']}"
+
+
+def _as_table(trust: dict[str, Any]) -> pd.DataFrame:
+    """The contents of `stability.csv`. The last two cells are empty for a source in no group."""
+    table = pd.DataFrame(trust["sources"])[["source", "stability", "reliable", "group"]]
+    verdicts = {group["name"]: group["reliable"] for group in trust["groups"]}
+    return table.assign(group_reliable=table["group"].map(verdicts).astype("boolean"))
 
 
 def _placement(trainer: dict[str, Any]) -> dict[str, Any]:

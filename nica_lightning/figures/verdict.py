@@ -10,6 +10,7 @@ Facts = dict[str, Any]
 
 _MOST_NAMED = 12
 _SIGNIFICANT = 0.01
+"""The p-value up to which the test of independence counts as failed."""
 _PROMISES = {
     "identifiable": "Yes, if the data really is a mixture of this kind.",
     "in theory only": "In theory only.",
@@ -100,18 +101,35 @@ def reliability(trust: Facts | None) -> Finding:
             "mixed",
         )
     good = [row["source"] for row in trust["sources"] if row["reliable"]]
-    k = len(trust["sources"])
-    rule = (
-        "A reliable source is found again when each half of the rows is fitted on its own, cannot "
-        "be mistaken for Gaussian noise, and is not tied to the other sources."
+    k, groups = len(trust["sources"]), trust.get("groups", [])  # Older verdicts have none.
+    rule = "".join(f"{together(group)} " for group in groups[:_MOST_NAMED]) + (
+        "A reliable source is found again when each half of the rows is fitted on its own, is told "
+        "from the others by its shape, spectrum, changing variance or labels, and is not tied to "
+        "them."
     )
     if len(good) == k:
         return Finding(question, f"All {k}." if k > 1 else "The only one.", rule, "good")
-    if not good:
+    held = [group["name"] for group in groups if group["reliable"]]
+    if not good and not held:
         return Finding(question, "None.", f"Any of them may be an artefact. {rule}", "bad")
-    names = ", ".join(good[:_MOST_NAMED]) + (", …" if len(good) > _MOST_NAMED else ".")
-    detail = f"The others may be artefacts of the fit. {rule}"
-    return Finding(question, f"{len(good)} of {k}: {names}", detail, "mixed")
+    answer = f"{len(good)} of {k}: {_listed(good)}." if good else "None alone."
+    if held:
+        answer += f" As {'groups' if held[1:] else 'a group'}: {_listed(held)}."
+    if any(not row["reliable"] and row.get("group") not in held for row in trust["sources"]):
+        rule += " The rest may be artefacts of the fit."
+    return Finding(question, answer, rule, "mixed")
+
+
+def together(group: Facts) -> str:
+    *others, last = group["sources"]
+    kind = "group" if others[1:] else "pair"
+    verdict = f"and the {kind} is" if group["reliable"] else f"but the {kind} is not"
+    return f"{_listed(others)} and {last} belong together, {verdict} reliable ({group['name']})."
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f", {more} more" if more > 0 else "")
 
 
 def nonlinearity(summary: Facts, linear_only: bool = False, images: bool = False) -> Finding:
@@ -160,7 +178,8 @@ def independence(trust: Facts) -> Finding:
     question, test = "Are the sources independent?", trust["dependence"]
     if test is None:
         return Finding(question, "Not tested.", "That takes two sources and more held-out rows.")
-    figure = f"on {test['rows']:,} held-out rows (p = {test['p_value']:.3f})."
+    p = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"
+    figure = f"on {test['rows']:,} held-out rows ({p}; up to {_SIGNIFICANT} counts as dependence)."
     if test["p_value"] > _SIGNIFICANT:
         if tied := sum(row["tied"] for row in trust["sources"]):
             more = f"Over all rows, however, {tied} can be partly predicted from the others."
@@ -180,5 +199,5 @@ def agreement(trust: Facts) -> Finding:
         "Do other random starts agree?",
         f"Mean correlation {trust['seed_agreement']:.3f}.",
         f"That is between {trust['refits'] + 1} fits to the same rows. It shows whether the fit is "
-        "repeatable, not whether it is right.",
+        "repeatable, not whether it is right, and so has no threshold and no part in the verdict.",
     )

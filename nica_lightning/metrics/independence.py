@@ -5,21 +5,30 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.signal import fftconvolve
-from scipy.stats import norm, rankdata
+from scipy.special import ndtri
+from scipy.stats import gamma
 
-_WAVES, _RIDGE, _STRETCHES = 150, 50.0, 10
-_DEGREE, _SHIFTS = 4, 499
+_WAVES, _RIDGE = 60, 50.0
+"""The random features of a prediction, and their penalty, which weighs as that many rows."""
+_PARTNERS = 32
+"""Only so many of the most related sources predict one, so that time grows in step with k."""
+_STRETCHES = 10
+"""Alternate stretches train and test a prediction. They are long, to outlast autocorrelation."""
+_DEGREE = 4
+"""Polynomials up to this degree see a source's value, size, skew and tails."""
+_SHIFTS = 99
+"""Draws from a null distribution, which give its deviation to 7%."""
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
     """Columns with mean 0 and deviation 1. A constant one becomes 0."""
     centred = values - values.mean(0)
-    return centred / np.maximum(centred.std(0), 1e-150)
+    return centred / np.maximum(centred.std(0), np.sqrt(np.finfo(centred.dtype).tiny))
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
     """Each column through the increasing map that makes it standard normal."""
-    return norm.ppf(_shares(values))
+    return ndtri(_shares(values))
 
 
 def negentropy(values: np.ndarray) -> np.ndarray:
@@ -46,30 +55,54 @@ def effective_rows(values: np.ndarray) -> np.ndarray:
     return len(u) / np.maximum((np.abs(correlation) ** 3).sum(0), 1.0)
 
 
-def predictability(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How well the other sources predict each one's value, and its size: two `(k,)` correlations.
+def predictability(sources: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+    """`(3, k)` correlations: how well the others predict each source's value, the part of that
+    value which is not linear in them, and its size.
 
     The predictions come from ridge regression on random waves of the others' normal scores, and
-    each is for a stretch of rows that the regression has not seen.
+    each is for a stretch of rows that the regression has not seen. Row `i` of the `(k, k)`
+    `allowed` says which sources may predict source `i`; by default all others.
     """
-    n, k = sources.shape
-    scores, rng = normal_scores(sources), np.random.default_rng(0)
+    (n, k), rng = sources.shape, np.random.default_rng(0)
+    allowed = ~np.eye(k, dtype=bool) if allowed is None else allowed
+    scores = standardised(normal_scores(sources)).astype(np.float32)
+    both = standardised(np.hstack([scores, np.abs(scores)]))
+    related = np.abs(both.T @ both).reshape(2, k, 2, k).max(axis=(0, 2))
     even = np.arange(n) * _STRETCHES // n % 2 == 0
-    found = np.zeros((k, 2))
-    for i in range(k if k > 1 else 0):
-        others = np.delete(scores, i, axis=1)
-        waves = rng.standard_normal((k - 1, _WAVES)) * rng.uniform(0.5, 2, _WAVES) / np.sqrt(k - 1)
-        phases = others @ waves + rng.uniform(0, 2 * np.pi, _WAVES)
+    found = np.zeros((3, k))
+    for i in range(k):
+        partners = [j for j in np.argsort(-related[i]) if allowed[i, j]][:_PARTNERS]
+        if not partners:
+            continue
+        own, others = scores[:, i], scores[:, partners]
+        lengths = rng.uniform(0.5, 2, _WAVES) / np.sqrt(len(partners))
+        waves = (rng.standard_normal((len(partners), _WAVES)) * lengths).astype(np.float32)
+        phases = others @ waves + rng.uniform(0, 2 * np.pi, _WAVES).astype(np.float32)
         features = np.hstack([others, np.abs(others), np.cos(phases)])
         features -= features.mean(0)
-        targets = standardised(np.stack([scores[:, i], np.abs(scores[:, i])], axis=1))
+        linear = others @ np.linalg.lstsq(others.T @ others, others.T @ own, rcond=None)[0]
+        targets = standardised(np.column_stack([own, own - linear, np.abs(own)]).astype(float))
         predicted = np.empty_like(targets)
         for seen in (even, ~even):
             known = features[seen]
             gram = known.T @ known + _RIDGE * np.eye(known.shape[1])
-            predicted[~seen] = features[~seen] @ np.linalg.solve(gram, known.T @ targets[seen])
-        found[i] = (standardised(predicted) * targets).mean(0).clip(0)
-    return found[:, 0], found[:, 1]
+            weights = np.linalg.solve(gram, known.T @ targets[seen].astype(np.float32))
+            predicted[~seen] = features[~seen] @ weights.astype(np.float32)
+        found[:, i] = (standardised(predicted) * targets).mean(0).clip(0)
+    return found
+
+
+def rank_polynomials(sources: np.ndarray) -> np.ndarray:
+    """`(k, degree, n)`: standardised Legendre polynomials of each source's ranks."""
+    features = standardised(legvander(2 * _shares(sources) - 1, _DEGREE)[..., 1:])
+    return features.transpose(1, 2, 0).astype(np.float32, order="C")
+
+
+def pair_correlations(features: np.ndarray) -> np.ndarray:
+    """`(k, k, degree, degree)`: the correlations between every two sources' `rank_polynomials`."""
+    k, degree, n = features.shape
+    flat = features.reshape(-1, n)
+    return (flat @ flat.T / n).reshape(k, degree, k, degree).swapaxes(1, 2)
 
 
 @dataclass
@@ -86,24 +119,31 @@ def dependence(sources: np.ndarray) -> Dependence:
 
     The statistic sums the squared correlations between polynomials of different sources' ranks.
     Its null distribution comes from rolling each source by a random number of rows, which undoes
-    dependence between sources and keeps each one's autocorrelation.
+    dependence between sources and keeps each one's autocorrelation. A gamma distribution is matched
+    to the mean and variance of those draws (Satterthwaite 1946).
     """
     (n, k), rng = sources.shape, np.random.default_rng(0)
-    features = standardised(legvander(2 * _shares(sources) - 1, _DEGREE)[..., 1:])
-    features = features.transpose(1, 2, 0).astype(np.float32)
+    features = rank_polynomials(sources)
 
     def blocks(shifts: np.ndarray) -> np.ndarray:
-        rolled = np.concatenate([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
-        table = (rolled @ rolled.T / n).reshape(k, _DEGREE, k, _DEGREE).swapaxes(1, 2)
-        return table[np.triu_indices(k, 1)]
+        rolled = np.stack([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
+        return pair_correlations(rolled)[np.triu_indices(k, 1)]
 
     observed = blocks(np.zeros(k, dtype=int))
     null = [np.square(blocks(shifts)).sum() for shifts in rng.integers(n, size=(_SHIFTS, k))]
-    p_value = (1 + np.sum(null >= np.square(observed).sum())) / (1 + _SHIFTS)
+    mean, variance = np.mean(null, dtype=float), np.var(null, dtype=float)
+    p_value = 1.0  # Constant sources depend on nothing.
+    if variance > 0:
+        p_value = gamma.sf(np.square(observed).sum(), mean**2 / variance, scale=variance / mean)
     strengths = np.linalg.norm(observed, 2, axis=(1, 2))
     first, second = (int(index[strengths.argmax()]) for index in np.triu_indices(k, 1))
     return Dependence(float(p_value), (first, second), min(float(strengths.max()), 1.0))
 
 
 def _shares(values: np.ndarray) -> np.ndarray:
-    return (rankdata(values, axis=0) - 0.5) / len(values)
+    """Each value's mean rank in its column, from 0 to 1; in a third of the time of `rankdata`."""
+    shares = np.empty(values.shape, order="F")
+    for j, column in enumerate(values.T):
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        shares[:, j] = (counts.cumsum() - counts / 2)[places]
+    return shares / len(values)

@@ -13,7 +13,7 @@ from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 
 Drop = Sequence[str | int] | str | int
-"""Sources by name, as `s1`, by their group, as `g1`, or by their column in what `transform` gives, from 0."""
+"""Sources by name, as `s1`, by group, as `g1`, or by their column in `transform`, from 0."""
 
 _NO_GROUPS = "Groups come from `nica stability` or `ica.stability(X)`, and none has been found"
 

@@ -65,7 +65,10 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     if observations.sources is not None:
         with replacing(path / RECOVERY) as draft:
             recovery_figure(*_estimated_and_true(model, data)).savefig(draft)
-    for name in (folder.STABILITY, folder.TRUST):  # After a resumed fit they would judge another model.
+    for name in (
+        folder.STABILITY,
+        folder.TRUST,
+    ):  # After a resumed fit they would judge another model.
         (path / name).unlink(missing_ok=True)
     write_report(path, fitted, sources)
 

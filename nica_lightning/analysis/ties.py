@@ -1,0 +1,133 @@
+"""Which sources depend on others, and which of those belong together."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.sparse.csgraph import connected_components
+
+from nica_lightning.analysis.evidence import autoregression, joined
+from nica_lightning.analysis.sample import Sample, given_labels
+from nica_lightning.metrics.independence import (
+    negentropy,
+    normal_scores,
+    pair_correlations,
+    predictability,
+    rank_polynomials,
+    standardised,
+)
+
+VALUE_LIMIT = 0.1
+"""The most that other sources may predict of one's value, as a correlation."""
+SIZE_LIMIT = 0.3
+"""The same for its size. That is more, since real sources are often calm or agitated together."""
+SPARSE_FACTOR = 2.5
+"""The most by which `VALUE_LIMIT` grows for a source that is sparser than a Laplace one.
+
+Between its bursts such a source is almost silent, so a leak too small to matter sets its ranks.
+"""
+_LAPLACE_NEGENTROPY = 0.08
+SLOW_LIMIT = 0.43
+"""Slow sources correlate by chance. Past √(1 − 0.9²), less than 0.9 of one is its own."""
+LINK = 0.2
+"""The nonlinear correlation from which two sources that fail alone are tried as a group."""
+SHARED_SIZE = 0.1
+"""From this correlation of their sizes, two sources may be Gaussians with one random scale."""
+_LOCAL_ROWS = 101
+"""The rows over which a source's changing scale is averaged: enough to know it to 10%."""
+
+
+@dataclass
+class Ties:
+    """For each source, how well others predict its value and its size, and whether that is much."""
+
+    value: np.ndarray
+    value_limit: np.ndarray
+    size: np.ndarray
+    tied: np.ndarray
+
+    def figure(self, i: int) -> str:
+        """What ties source `i`, beside the limit that it passes."""
+        if self.value[i] > self.value_limit[i]:
+            return f"which predict its value at {self.value[i]:.2f}, over {self.value_limit[i]:.2f}"
+        if self.size[i] > SIZE_LIMIT:
+            return f"which predict its size at {self.size[i]:.2f}, over {SIZE_LIMIT:.2f}"
+        return f"which predict its slow course at over {SLOW_LIMIT}"
+
+
+class Independence:
+    """Measures the independence that a model with these `dynamics` claims for its `sources`.
+
+    A model with spectra claims it for their prediction errors. Its sources may be slow, and then
+    correlate by chance, so their linear ties count only past `SLOW_LIMIT`. Changing variances
+    coincide by chance too, so sizes are then taken relative to each source's local scale.
+    """
+
+    def __init__(self, sources: np.ndarray, sample: Sample, dynamics: Collection[str]) -> None:
+        self.values = given_labels(joined(sample.compared(sources)), sample.labels)
+        self.errors = self.steadied = None
+        if "spectrum" in dynamics:
+            errors = autoregression(sources, joined(sample.histories))[2]
+            self.errors = given_labels(errors, sample.labels)
+        if "variance" in dynamics:
+            scale = uniform_filter1d(np.abs(self.values), _LOCAL_ROWS, axis=0)
+            self.steadied = self.values / np.maximum(scale, np.finfo(float).eps)
+
+    def ties(self, allowed: np.ndarray | None = None) -> Ties:
+        """Each source's ties to those that its row of `allowed` names, or else to all others."""
+        raw, nonlinear, size = predictability(self.values, allowed)
+        value = raw
+        if self.errors is not None:
+            value = np.maximum(nonlinear, predictability(self.errors, allowed)[0])
+        if self.steadied is not None and size.max() > SIZE_LIMIT:
+            size = np.minimum(size, predictability(self.steadied, allowed)[2])
+        sparseness = np.sqrt(negentropy(self.values) / _LAPLACE_NEGENTROPY)
+        limit = VALUE_LIMIT * sparseness.clip(1, SPARSE_FACTOR)
+        return Ties(value, limit, size, (value > limit) | (size > SIZE_LIMIT) | (raw > SLOW_LIMIT))
+
+    def across(self, inside: np.ndarray) -> str | None:
+        """What ties the group `inside` to the rest, in either direction; None if nothing does."""
+        ties = self.ties(inside != inside[:, None])
+        if (inward := ties.tied & inside).any():
+            return ties.figure(int(inward.argmax()))
+        if (outward := ties.value[~inside].max()) > LINK:
+            return f"one of which it predicts at {outward:.2f}, over {LINK:.2f}"
+        return None
+
+    def shared_sizes(self) -> np.ndarray:
+        """`(k, k)`: the pairs whose sizes rise and fall together, each once."""
+        sizes = standardised(np.abs(normal_scores(self.values)))
+        return np.triu(sizes.T @ sizes / len(sizes) > max(SHARED_SIZE, _by_chance(sizes)), 1)
+
+    def groups(self, failing: np.ndarray, links: np.ndarray) -> list[np.ndarray]:
+        """Each chain of linked sources, as a `(k,)` mask, unless it holds them all.
+
+        Only `failing` sources are linked: where they depend on each other, or the `(k, k)` `links`
+        say so.
+        """
+        links, among = links & failing & failing[:, None], np.flatnonzero(failing)
+        if len(among) > 1:
+            found = _linked(self.values[:, among], LINK if self.errors is None else SLOW_LIMIT)
+            if self.errors is not None:
+                found |= _linked(self.errors[:, among], LINK)
+            links[np.ix_(among, among)] |= found
+        numbers = connected_components(links, directed=False)[1]
+        masks = [numbers == number for number in np.unique(numbers)]
+        return [mask for mask in masks if 1 < mask.sum() < len(mask)]
+
+
+def _linked(values: np.ndarray, least: float) -> np.ndarray:
+    """The pairs whose nonlinear correlation exceeds `least`, and any pair's once rolled apart."""
+    features = rank_polynomials(values)
+    shifts = np.arange(len(features)) * len(values) // len(features)
+    rolled = np.stack([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
+    found, chance = (
+        np.linalg.norm(pair_correlations(each), 2, axis=(2, 3)) for each in (features, rolled)
+    )
+    return found > max(least, _by_chance(values), np.triu(chance, 1).max())
+
+
+def _by_chance(values: np.ndarray) -> float:
+    """Four standard errors of a correlation over these rows."""
+    return 4 / np.sqrt(len(values))
