@@ -47,6 +47,7 @@ def calibrate(case, seed):
     rows = [
         {"kind": "source", "truth": truth, "cost": cost, **source}
         for source, truth in zip(trust["sources"], truths, strict=True)
+        if source["predictable_value"] is not None  # A VAE's spare latents would flatter the rule.
     ]
     for group in trust["groups"]:
         own = found[:, [int(name[1:]) - 1 for name in group["sources"]]]

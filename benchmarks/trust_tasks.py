@@ -177,4 +177,7 @@ OCT = [
         "Mixture A, which is no OCT": partial(Synthetic, "A", 3, 5000),
     }.items()
 ]
-VAE = [Case("Image VAE", "blobs", partial(Blobs, 6000, 16), config="images.yaml")]
+VAE = [
+    Case("Image VAE", "blobs", Blobs, config="images.yaml"),
+    Case("Image VAE", "6,000 blobs of 16 pixels", partial(Blobs, 6000, 16), config="images.yaml"),
+]

@@ -13,7 +13,7 @@ from scipy.linalg import subspace_angles
 from nica_lightning import NonlinearICA, load
 from nica_lightning.analysis import evidence
 from nica_lightning.analysis.residual import purity, residual_checks
-from nica_lightning.analysis.rule import span_agreement
+from nica_lightning.analysis.rule import judge, span_agreement, spare
 from nica_lightning.analysis.sample import Sample
 from nica_lightning.cli import main
 from nica_lightning.data.mixings import mix
@@ -123,6 +123,18 @@ def test_changing_variance_is_named_as_evidence():
     x = Synthetic("L", 3, 4000, "gaussian", dynamics="segments").read().values
     sources = linear().fit(x).stability(x).attrs["sources"]
     assert all(each["reliable"] and "variance" in each["evidence"] for each in sources)
+
+
+def test_one_tie_discredits_all_of_an_oct_flows_sources_and_spare_latents_none():
+    rng, rows = np.random.default_rng(0), np.arange(6000)
+    s = rng.laplace(size=(6000, 3))
+    s[:, 1] += 0.25 * np.abs(s[:, 0])
+    sample = Sample.of(Observations(mix(s, "L", rng)), rows, rows.reshape(2, -1))
+    for orthogonal in (False, True):
+        assert judge(s, [(s, s)], sample, orthogonal=orthogonal)[0][2]["reliable"] != orthogonal
+    (last,) = spare(s, [(s, s)], sample, 2)
+    assert last.keys() == judge(s, [(s, s)], sample)[0][2].keys()
+    assert (last["source"], last["reliable"]) == ("s3", False) and last["stability"] > 0.999
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,14 @@ from scipy.linalg import orth, svdvals
 from nica_lightning.analysis import evidence
 from nica_lightning.analysis.evidence import joined
 from nica_lightning.analysis.sample import Sample
-from nica_lightning.analysis.ties import LINK, SIZE_LIMIT, SPARSE_FACTOR, VALUE_LIMIT, Independence
+from nica_lightning.analysis.ties import (
+    LINK,
+    ORTHOGONAL_LIMIT,
+    SIZE_LIMIT,
+    SPARSE_FACTOR,
+    VALUE_LIMIT,
+    Independence,
+)
 from nica_lightning.data.conditions import by_label
 from nica_lightning.metrics.independence import normal_scores, standardised
 from nica_lightning.metrics.mcc import match
@@ -35,6 +42,8 @@ _UNSTABLE = f"the halves disagree, with a stability under {STABLE}"
 _GAUSSIAN = "could be Gaussian noise, which has no single unmixing"
 _BLEND = f"a blend with something left out, at a purity under {STABLE}: try more sources"
 _NOISY = f"too much of it is the channels' noise, at a clarity under {STABLE}"
+_NO_OCT = f"a source is predicted at over {ORTHOGONAL_LIMIT}, so the flow has not found an OCT"
+_SPARE = "a spare latent, which is unused or was not unmixed"
 
 Facts = dict[str, Any]
 
@@ -45,6 +54,7 @@ def judge(
     sample: Sample,
     dynamics: Collection[str] = (),
     residual: tuple[np.ndarray, np.ndarray] | None = None,
+    orthogonal: bool = False,
 ) -> tuple[list[Facts], list[Facts]]:
     """The verdict on each source and on each group, with the reason and the figures behind it.
 
@@ -53,6 +63,7 @@ def judge(
         rounds: For each round, the sources of a fit to the first half and of one to the second.
         dynamics: What the model uses of `spectrum`, `variance` and `labels`.
         residual: Each source's `purity` and `clarity`, if there are fewer sources than columns.
+        orthogonal: Whether the model takes the mixing for an orthogonal coordinate transform.
     """
     k = own.shape[1]
     pairs = [[_aligned(half, own) for half in halves] for halves in rounds]
@@ -64,6 +75,8 @@ def judge(
     np.fill_diagonal(alike, k == 1 and not shaped[0])
     purity, clarity = np.ones((2, k)) if residual is None else residual
 
+    misfit = orthogonal and independence.contradicts_orthogonality(ties)
+
     names, sources = source_names(k), []
     for i, name in enumerate(names):
         stability = _agreement(own, pairs, sample, np.array([i]))
@@ -73,6 +86,7 @@ def judge(
             f"tied to other sources, {ties.figure(i)}": ties.tied[i],
             _BLEND: shaped[i] and purity[i] < STABLE,
             _NOISY: clarity[i] < STABLE,
+            _NO_OCT: misfit,
         }
         kinds = [kind for kind, table in told.items() if _tells(kind, table, i)]
         sources.append(
@@ -97,6 +111,7 @@ def judge(
             _UNSTABLE: stability < STABLE,
             _GAUSSIAN: not shaped[inside].any() and alike[np.ix_(inside, ~inside)].any(),
             _NOISY: clarity[inside].min() < STABLE,
+            _NO_OCT: misfit,
         }
         if not any(faults.values()) and (figure := independence.across(inside)):
             faults[f"tied to the other sources, {figure}"] = True
@@ -107,6 +122,26 @@ def judge(
         for member in members:
             sources[member]["group"] = name
     return sources, groups
+
+
+def spare(
+    own: np.ndarray, rounds: Sequence[Sequence[np.ndarray]], sample: Sample, first: int
+) -> list[Facts]:
+    """The verdict on a VAE's latents from column `first` on, of which it claims nothing.
+
+    They are kept from `judge`, since an unused latent is a faint function of the others.
+    """
+    pairs = [[_aligned(half, own) for half in halves] for halves in rounds]
+    return [
+        {
+            "source": name,
+            **_verdict(_agreement(own, pairs, sample, np.array([i])), {_SPARE: True}, ""),
+            **{"group": None, "evidence": [], "non_gaussian": False, "tied": False},
+            **dict.fromkeys(["predictable_value", "predictable_size"]),
+        }
+        for i, name in enumerate(source_names(own.shape[1]))
+        if i >= first
+    ]
 
 
 def _verdict(stability: float, faults: dict[str, Any], passed: str) -> Facts:

@@ -9,7 +9,7 @@ from rich.progress import track
 
 from nica_lightning.analysis.refits import WHOLE, Refitter
 from nica_lightning.analysis.residual import residual_checks
-from nica_lightning.analysis.rule import LIMITS, STABLE, judge
+from nica_lightning.analysis.rule import LIMITS, STABLE, judge, spare
 from nica_lightning.analysis.sample import Sample, given_labels, sources_on
 from nica_lightning.data.base import DataModule
 from nica_lightning.errors import require
@@ -17,6 +17,7 @@ from nica_lightning.metrics.independence import dependence
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
+from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import thinned
 
 MOST_REFITS = 100
@@ -35,7 +36,9 @@ def assess(
     require(0 < refits <= MOST_REFITS, f"refits must be 1 to {MOST_REFITS}, not {refits}.")
     data.reduced = model.reduces
     refitter = Refitter(data, seed, **options)
-    dynamics = model.summary().get("dynamics", [])
+    summary, k = model.summary(), len(model.order)
+    dynamics = summary.get("dynamics", [])
+    used = summary.get("refined_sources") or summary.get("active_latents") or k
     if isinstance(model, Flow):
         _require_same_labelling("labels" in dynamics, data.observations.condition is not None)
     work = (fit for attempt in range(refits) for fit in refitter.round(model, attempt))
@@ -44,8 +47,12 @@ def assess(
     own = sources_on(model, data.observations, sample.rows)
     refitted = [sources_on(fit, data.observations, sample.rows) for fit in shown]
     rounds = list(zip(refitted[0::3], refitted[1::3], strict=True))
-    sources, groups = judge(own, rounds, sample, dynamics, residual_checks(model, own, sample))
-    seeds = itertools.combinations([own, *refitted[2::3]], 2)
+    residual = residual_checks(model, own, sample)
+    orthogonal = isinstance(model, OCTFlow) and summary["depth"] > 0
+    sources, groups = judge(own[:, :used], rounds, sample, dynamics, residual, orthogonal)
+    if used < k:
+        sources += spare(own, rounds, sample, used)
+    seeds = itertools.combinations([each[:, :used] for each in (own, *refitted[2::3])], 2)
     return {
         "refits": refits,
         "threshold": STABLE,
@@ -53,7 +60,7 @@ def assess(
         "sources": sources,
         "groups": groups,
         "seed_agreement": float(np.mean([mcc(*pair) for pair in seeds])),
-        "dependence": _dependence(model, data),
+        "dependence": _dependence(model, data, used),
         "linear_comparison": _linear_comparison(model, refitter),
     }
 
@@ -67,12 +74,12 @@ def _require_same_labelling(fitted: bool, given: bool) -> None:
     require(fitted or not given, "This model was fitted without labels. Leave out the condition.")
 
 
-def _dependence(model: Model, data: DataModule) -> dict[str, Any] | None:
+def _dependence(model: Model, data: DataModule, used: int) -> dict[str, Any] | None:
     rows = thinned(data.rows["test"], _MOST_TESTED_ROWS)
-    if len(rows) < _FEWEST_TESTED_ROWS or len(model.order) < 2:
+    if len(rows) < _FEWEST_TESTED_ROWS or used < 2:
         return None
     labels = data.observations.condition
-    sources = sources_on(model, data.observations, rows)
+    sources = sources_on(model, data.observations, rows)[:, :used]
     sources = given_labels(sources, None if labels is None else labels[rows])
     test = dependence(sources[:, :_MOST_TESTED_SOURCES])
     pair = [f"s{i + 1}" for i in test.pair]

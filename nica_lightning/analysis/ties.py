@@ -30,6 +30,8 @@ Between its bursts such a source is almost silent, so a leak too small to matter
 _LAPLACE_NEGENTROPY = 0.08
 SLOW_LIMIT = 0.43
 """Slow sources correlate by chance. Past √(1 − 0.9²), less than 0.9 of one is its own."""
+ORTHOGONAL_LIMIT = 0.05
+"""The `VALUE_LIMIT` of an OCT flow, which can bend a wrong answer into near independence."""
 LINK = 0.2
 """The nonlinear correlation from which two sources that fail alone are tried as a group."""
 SHARED_SIZE = 0.1
@@ -94,6 +96,10 @@ class Independence:
         if (outward := ties.value[~inside].max()) > LINK:
             return f"one of which it predicts at {outward:.2f}, over {LINK:.2f}"
         return None
+
+    def contradicts_orthogonality(self, ties: Ties) -> bool:
+        """Whether any source is tied. An OCT is identified as a whole, or not at all."""
+        return bool(ties.value.max() > max(ORTHOGONAL_LIMIT, _by_chance(self.values)))
 
     def shared_sizes(self) -> np.ndarray:
         """`(k, k)`: the pairs whose sizes rise and fall together, each once."""
