@@ -100,7 +100,7 @@ def test_clarity_is_the_correlation_with_the_truth_that_noise_allows():
     found, sample = ica.transform(x), Sample.of(Observations(x), rows, rows.reshape(2, -1))
     truth = np.abs(correlations(found, s)).max(0)
     np.testing.assert_allclose(residual_checks(ica.model_, found, sample)[1], truth, atol=0.05)
-    assert truth.min() < 0.85 and ica.stability(x)["reliable"].tolist() == (truth > 0.9).tolist()
+    assert truth.min() < 0.85 and ica.stability(x)["reliable"].tolist() == (truth > 0.92).tolist()
 
 
 def test_scikit_learns_three_waves_are_reliable():
@@ -130,11 +130,19 @@ def test_one_tie_discredits_all_of_an_oct_flows_sources_and_spare_latents_none()
     s = rng.laplace(size=(6000, 3))
     s[:, 1] += 0.25 * np.abs(s[:, 0])
     sample = Sample.of(Observations(mix(s, "L", rng)), rows, rows.reshape(2, -1))
-    for orthogonal in (False, True):
-        assert judge(s, [(s, s)], sample, orthogonal=orthogonal)[0][2]["reliable"] != orthogonal
+    assert judge(s, [(s, s)], sample)[0][2]["reliable"]
+    assert not judge(s, [(s, s)], sample, mixing="orthogonal")[0][2]["reliable"]
     (last,) = spare(s, [(s, s)], sample, 2)
     assert last.keys() == judge(s, [(s, s)], sample)[0][2].keys()
     assert (last["source"], last["reliable"]) == ("s3", False) and last["stability"] > 0.999
+
+
+def test_a_linear_model_of_mildly_distorted_channels_keeps_its_right_sources():
+    data = Synthetic("B", 5, seed=67).read()
+    ica = linear().fit(data.values)
+    table = pd.DataFrame(ica.stability(data.values).attrs["sources"])
+    truth = np.abs(correlations(ica.transform(data.values), data.sources)).max(0)
+    assert (table["tied"] & table["reliable"]).any() and truth[table["reliable"]].min() > 0.9
 
 
 @pytest.fixture(scope="module")

@@ -154,7 +154,7 @@ def test_the_command_writes_its_verdict_and_refreshes_the_report(tmp_path, capsy
     assert "Which sources can be trusted? All 3." in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "All 3." in page and "; up to 0.01 counts as dependence)" in page
-    assert "a shape that is not Gaussian (p under 0.0001)" in page
+    assert "a shape that is not Gaussian (p under 0.005, and under 0.0001" in page
     table = pd.read_csv(tmp_path / "stability.csv", dtype={"reliable": str})
     assert list(table) == ["source", "stability", "reliable", "group", "group_reliable"]
     assert table["group"].isna().all()

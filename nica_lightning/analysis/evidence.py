@@ -21,6 +21,8 @@ LAGS = (1, 2, 3, 4, 5, 6, 8, 16, 32, 64, 128)
 """An autoregression on these rows back stands for a source's spectrum. The long ones see drifts."""
 SHAPE_LEVEL = 1e-4
 """The chance that any of a model's sources passes for non-Gaussian in Gaussian data."""
+FURTHER_SHAPE_LEVEL = 0.005
+"""The chance that one Gaussian source passes, once the sources together are not Gaussian."""
 PAIR_LEVEL = 1e-3
 """The chance that two sources with the same spectrum, or the same variances, seem to differ."""
 TURN_LEVEL = 0.01
@@ -62,7 +64,11 @@ def non_gaussian(pair: Sequence[np.ndarray], columns: np.ndarray | None) -> np.n
 
 
 def _significant(values: np.ndarray) -> np.ndarray:
-    return negentropy(values) * effective_rows(values) > np.log(values.shape[1] / SHAPE_LEVEL)
+    """Each column's statistic is exponential if it is Gaussian, so their sum is gamma."""
+    statistics, k = negentropy(values) * effective_rows(values), values.shape[1]
+    if stats.gamma.sf(statistics.sum(), k) < SHAPE_LEVEL:
+        return statistics > -np.log(FURTHER_SHAPE_LEVEL)
+    return statistics > np.log(k / SHAPE_LEVEL)
 
 
 def autoregression(

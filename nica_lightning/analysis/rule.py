@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.linalg import orth, svdvals
@@ -11,12 +11,14 @@ from nica_lightning.analysis import evidence
 from nica_lightning.analysis.evidence import joined
 from nica_lightning.analysis.sample import Sample
 from nica_lightning.analysis.ties import (
+    CONFIRMED,
     LINK,
     ORTHOGONAL_LIMIT,
     SIZE_LIMIT,
-    SPARSE_FACTOR,
     VALUE_LIMIT,
+    WIDEST_VALUE_LIMIT,
     Independence,
+    explained_by_distortion,
 )
 from nica_lightning.data.conditions import by_label
 from nica_lightning.metrics.independence import normal_scores, standardised
@@ -25,14 +27,18 @@ from nica_lightning.runs.sources import source_names
 
 STABLE = 0.9
 """The correlation from which two versions of a source count as the same."""
+CLEAR = 0.92
+"""The clarity that a source needs: `STABLE`, and the error with which clarity is estimated."""
 LIMITS = {
     "shape_level": evidence.SHAPE_LEVEL,
+    "further_shape_level": evidence.FURTHER_SHAPE_LEVEL,
     "pair_level": evidence.PAIR_LEVEL,
     "turn_level": evidence.TURN_LEVEL,
     "value": VALUE_LIMIT,
-    "sparse_value": VALUE_LIMIT * SPARSE_FACTOR,
+    "widest_value": WIDEST_VALUE_LIMIT,
     "size": SIZE_LIMIT,
     "link": LINK,
+    "clarity": CLEAR,
 }
 """The other thresholds, which are saved with a verdict so that its report can state them."""
 _REGIMES = 20
@@ -41,8 +47,9 @@ _REGIMES = 20
 _UNSTABLE = f"the halves disagree, with a stability under {STABLE}"
 _GAUSSIAN = "could be Gaussian noise, which has no single unmixing"
 _BLEND = f"a blend with something left out, at a purity under {STABLE}: try more sources"
-_NOISY = f"too much of it is the channels' noise, at a clarity under {STABLE}"
+_NOISY = f"too much of it is the channels' noise, at a clarity under {CLEAR}"
 _NO_OCT = f"a source is predicted at over {ORTHOGONAL_LIMIT}, so the flow has not found an OCT"
+_EXCUSED = f"; tied, but Gaussianise + FastICA finds it at over {CONFIRMED} with ties under {LINK}"
 _SPARE = "a spare latent, which is unused or was not unmixed"
 
 Facts = dict[str, Any]
@@ -54,7 +61,7 @@ def judge(
     sample: Sample,
     dynamics: Collection[str] = (),
     residual: tuple[np.ndarray, np.ndarray] | None = None,
-    orthogonal: bool = False,
+    mixing: Literal["linear", "orthogonal", "other"] = "other",
 ) -> tuple[list[Facts], list[Facts]]:
     """The verdict on each source and on each group, with the reason and the figures behind it.
 
@@ -63,36 +70,39 @@ def judge(
         rounds: For each round, the sources of a fit to the first half and of one to the second.
         dynamics: What the model uses of `spectrum`, `variance` and `labels`.
         residual: Each source's `purity` and `clarity`, if there are fewer sources than columns.
-        orthogonal: Whether the model takes the mixing for an orthogonal coordinate transform.
+        mixing: What the model takes the mixing for; `orthogonal` is an OCT.
     """
     k = own.shape[1]
     pairs = [[_aligned(half, own) for half in halves] for halves in rounds]
-    independence = Independence(own, sample, dynamics)
+    purity, clarity = np.ones((2, k)) if residual is None else residual
+    independence = Independence(own, sample, dynamics, clarity)
     shared, ties = independence.shared_sizes(), independence.ties()
     votes = [_told_apart(pair, sample, dynamics, shared) for pair in pairs]
     told = {kind: np.mean([vote[kind] for vote in votes], axis=0) > 0.5 for kind in votes[0]}
     shaped, alike = np.diag(told["shape"]), ~np.any(list(told.values()), axis=0)
     np.fill_diagonal(alike, k == 1 and not shaped[0])
-    purity, clarity = np.ones((2, k)) if residual is None else residual
-
-    misfit = orthogonal and independence.contradicts_orthogonality(ties)
+    misfit = mixing == "orthogonal" and independence.contradicts_orthogonality(ties)
+    stabilities = np.array([_agreement(own, pairs, sample, np.array([i])) for i in range(k)])
+    excused = ties.tied & (stabilities >= STABLE) & (mixing == "linear" and residual is None)
+    if sample.columns is not None and excused.any():
+        excused &= explained_by_distortion(joined(sample.compared(own)), joined(sample.columns))
 
     names, sources = source_names(k), []
     for i, name in enumerate(names):
-        stability = _agreement(own, pairs, sample, np.array([i]))
+        stability = float(stabilities[i])
         faults = {
             _UNSTABLE: stability < STABLE,
             _likeness(i, alike, shaped, names): alike[i].any(),
-            f"tied to other sources, {ties.figure(i)}": ties.tied[i],
+            f"tied to other sources, {ties.figure(i)}": ties.tied[i] and not excused[i],
             _BLEND: shaped[i] and purity[i] < STABLE,
-            _NOISY: clarity[i] < STABLE,
+            _NOISY: clarity[i] < CLEAR,
             _NO_OCT: misfit,
         }
         kinds = [kind for kind, table in told.items() if _tells(kind, table, i)]
         sources.append(
             {
                 "source": name,
-                **_verdict(stability, faults, _passed(kinds)),
+                **_verdict(stability, faults, _passed(kinds) + (_EXCUSED if excused[i] else "")),
                 "group": None,
                 "evidence": kinds,
                 "non_gaussian": bool(shaped[i]),
@@ -110,7 +120,7 @@ def judge(
         faults = {
             _UNSTABLE: stability < STABLE,
             _GAUSSIAN: not shaped[inside].any() and alike[np.ix_(inside, ~inside)].any(),
-            _NOISY: clarity[inside].min() < STABLE,
+            _NOISY: clarity[inside].min() < CLEAR,
             _NO_OCT: misfit,
         }
         if not any(faults.values()) and (figure := independence.across(inside)):

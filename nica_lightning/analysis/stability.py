@@ -1,7 +1,7 @@
 """Which of a model's sources can be trusted, found by fitting it again."""
 
 import itertools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from rich.console import Console
@@ -19,6 +19,7 @@ from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import thinned
+from nica_lightning.runs.sources import is_linear
 
 MOST_REFITS = 100
 _FEWEST_TESTED_ROWS, _MOST_TESTED_ROWS, _MOST_TESTED_SOURCES = 30, 5000, 50
@@ -48,8 +49,7 @@ def assess(
     refitted = [sources_on(fit, data.observations, sample.rows) for fit in shown]
     rounds = list(zip(refitted[0::3], refitted[1::3], strict=True))
     residual = residual_checks(model, own, sample)
-    orthogonal = isinstance(model, OCTFlow) and summary["depth"] > 0
-    sources, groups = judge(own[:, :used], rounds, sample, dynamics, residual, orthogonal)
+    sources, groups = judge(own[:, :used], rounds, sample, dynamics, residual, _mixing(model))
     if used < k:
         sources += spare(own, rounds, sample, used)
     seeds = itertools.combinations([each[:, :used] for each in (own, *refitted[2::3])], 2)
@@ -63,6 +63,12 @@ def assess(
         "dependence": _dependence(model, data, used),
         "linear_comparison": _linear_comparison(model, refitter),
     }
+
+
+def _mixing(model: Model) -> Literal["linear", "orthogonal", "other"]:
+    if isinstance(model, Flow) and is_linear(model):
+        return "linear"
+    return "orthogonal" if isinstance(model, OCTFlow) else "other"
 
 
 def _require_same_labelling(fitted: bool, given: bool) -> None:

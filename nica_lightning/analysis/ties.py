@@ -7,6 +7,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.sparse.csgraph import connected_components
 
+from nica_lightning.analysis.baselines import gaussianised_fastica
 from nica_lightning.analysis.evidence import autoregression, joined
 from nica_lightning.analysis.sample import Sample, given_labels
 from nica_lightning.metrics.independence import (
@@ -17,15 +18,17 @@ from nica_lightning.metrics.independence import (
     rank_polynomials,
     standardised,
 )
+from nica_lightning.metrics.mcc import correlations
 
 VALUE_LIMIT = 0.1
 """The most that other sources may predict of one's value, as a correlation."""
 SIZE_LIMIT = 0.3
 """The same for its size. That is more, since real sources are often calm or agitated together."""
-SPARSE_FACTOR = 2.5
-"""The most by which `VALUE_LIMIT` grows for a source that is sparser than a Laplace one.
+WIDEST_VALUE_LIMIT = 0.25
+"""The most that `VALUE_LIMIT` grows to, for two reasons.
 
-Between its bursts such a source is almost silent, so a leak too small to matter sets its ranks.
+Between its bursts a sparse time series is almost silent, so a leak too small to matter sets its
+ranks. And the channels' noise moves several sources at once, which ties even right ones.
 """
 _LAPLACE_NEGENTROPY = 0.08
 SLOW_LIMIT = 0.43
@@ -34,6 +37,8 @@ ORTHOGONAL_LIMIT = 0.05
 """The `VALUE_LIMIT` of an OCT flow, which can bend a wrong answer into near independence."""
 LINK = 0.2
 """The nonlinear correlation from which two sources that fail alone are tried as a group."""
+CONFIRMED = 0.96
+"""The correlation from which a second method confirms a source. That one errs too."""
 SHARED_SIZE = 0.1
 """From this correlation of their sizes, two sources may be Gaussians with one random scale."""
 _LOCAL_ROWS = 101
@@ -66,12 +71,17 @@ class Independence:
     coincide by chance too, so sizes are then taken relative to each source's local scale.
     """
 
-    def __init__(self, sources: np.ndarray, sample: Sample, dynamics: Collection[str]) -> None:
+    def __init__(
+        self, sources: np.ndarray, sample: Sample, dynamics: Collection[str], clarity: np.ndarray
+    ) -> None:
         self.values = given_labels(joined(sample.compared(sources)), sample.labels)
         self.errors = self.steadied = None
+        limit = np.full(sources.shape[1], VALUE_LIMIT)
         if "spectrum" in dynamics:
+            limit *= np.sqrt(negentropy(self.values) / _LAPLACE_NEGENTROPY).clip(1)
             errors = autoregression(sources, joined(sample.histories))[2]
             self.errors = given_labels(errors, sample.labels)
+        self.limit = np.sqrt(limit**2 + 1 - clarity**2).clip(max=WIDEST_VALUE_LIMIT)
         if "variance" in dynamics:
             scale = uniform_filter1d(np.abs(self.values), _LOCAL_ROWS, axis=0)
             self.steadied = self.values / np.maximum(scale, np.finfo(float).eps)
@@ -84,9 +94,8 @@ class Independence:
             value = np.maximum(nonlinear, predictability(self.errors, allowed)[0])
         if self.steadied is not None and size.max() > SIZE_LIMIT:
             size = np.minimum(size, predictability(self.steadied, allowed)[2])
-        sparseness = np.sqrt(negentropy(self.values) / _LAPLACE_NEGENTROPY)
-        limit = VALUE_LIMIT * sparseness.clip(1, SPARSE_FACTOR)
-        return Ties(value, limit, size, (value > limit) | (size > SIZE_LIMIT) | (raw > SLOW_LIMIT))
+        tied = (value > self.limit) | (size > SIZE_LIMIT) | (raw > SLOW_LIMIT)
+        return Ties(value, self.limit, size, tied)
 
     def across(self, inside: np.ndarray) -> str | None:
         """What ties the group `inside` to the rest, in either direction; None if nothing does."""
@@ -121,6 +130,18 @@ class Independence:
         numbers = connected_components(links, directed=False)[1]
         masks = [numbers == number for number in np.unique(numbers)]
         return [mask for mask in masks if 1 < mask.sum() < len(mask)]
+
+
+def explained_by_distortion(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`(k,)`: which of a linear model's `(n, k)` sources are right although they are tied.
+
+    Mildly distorted channels tie even a linear model's good sources. Gaussianise + FastICA undoes
+    such distortions, so it confirms a source if it finds the same one with only weak ties.
+    """
+    other = gaussianised_fastica(columns)
+    value, _, size = predictability(other)
+    weak = (value < LINK) & (size < SIZE_LIMIT)
+    return (np.abs(correlations(values, other))[weak] > CONFIRMED).any(0)
 
 
 def _linked(values: np.ndarray, least: float) -> np.ndarray:
