@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.ndimage import uniform_filter1d
-from scipy.sparse.csgraph import connected_components
 
 from nica_lightning.analysis.baselines import gaussianised_fastica
 from nica_lightning.analysis.evidence import autoregression, joined
@@ -30,7 +30,8 @@ WIDEST_VALUE_LIMIT = 0.25
 Between its bursts a sparse time series is almost silent, so a leak too small to matter sets its
 ranks. And the channels' noise moves several sources at once, which ties even right ones.
 """
-_LAPLACE_NEGENTROPY = 0.08
+_LAPLACE_NEGENTROPY, _LASTING = 0.08, 0.5
+"""A source comes in bursts if it is sparser than a Laplace one, and has this autocorrelation."""
 SLOW_LIMIT = 0.43
 """Slow sources correlate by chance. Past √(1 − 0.9²), less than 0.9 of one is its own."""
 ORTHOGONAL_LIMIT = 0.05
@@ -77,8 +78,12 @@ class Independence:
         self.values = given_labels(joined(sample.compared(sources)), sample.labels)
         self.errors = self.steadied = None
         limit = np.full(sources.shape[1], VALUE_LIMIT)
+        if sample.histories.shape[-1] > 1:
+            now, before = (sources[joined(sample.histories)[:, lag]] for lag in (0, 1))
+            lasting = (standardised(now) * standardised(before)).mean(0) > _LASTING
+            sparseness = np.sqrt(negentropy(self.values) / _LAPLACE_NEGENTROPY)
+            limit[lasting] *= sparseness.clip(1)[lasting]
         if "spectrum" in dynamics:
-            limit *= np.sqrt(negentropy(self.values) / _LAPLACE_NEGENTROPY).clip(1)
             errors = autoregression(sources, joined(sample.histories))[2]
             self.errors = given_labels(errors, sample.labels)
         self.limit = np.sqrt(limit**2 + 1 - clarity**2).clip(max=WIDEST_VALUE_LIMIT)
@@ -86,7 +91,7 @@ class Independence:
             scale = uniform_filter1d(np.abs(self.values), _LOCAL_ROWS, axis=0)
             self.steadied = self.values / np.maximum(scale, np.finfo(float).eps)
 
-    def ties(self, allowed: np.ndarray | None = None) -> Ties:
+    def ties(self, allowed: np.ndarray | None = None, slack: float = 0.0) -> Ties:
         """Each source's ties to those that its row of `allowed` names, or else to all others."""
         raw, nonlinear, size = predictability(self.values, allowed)
         value = raw
@@ -94,12 +99,13 @@ class Independence:
             value = np.maximum(nonlinear, predictability(self.errors, allowed)[0])
         if self.steadied is not None and size.max() > SIZE_LIMIT:
             size = np.minimum(size, predictability(self.steadied, allowed)[2])
-        tied = (value > self.limit) | (size > SIZE_LIMIT) | (raw > SLOW_LIMIT)
-        return Ties(value, self.limit, size, tied)
+        limit = self.limit + slack
+        return Ties(value, limit, size, (value > limit) | (size > SIZE_LIMIT) | (raw > SLOW_LIMIT))
 
     def across(self, inside: np.ndarray) -> str | None:
         """What ties the group `inside` to the rest, in either direction; None if nothing does."""
-        ties = self.ties(inside != inside[:, None])
+        # Every member is tested, so each is allowed two standard errors.
+        ties = self.ties(inside != inside[:, None], _by_chance(self.values) / 2)
         if (inward := ties.tied & inside).any():
             return ties.figure(int(inward.argmax()))
         if (outward := ties.value[~inside].max()) > LINK:
@@ -115,20 +121,25 @@ class Independence:
         sizes = standardised(np.abs(normal_scores(self.values)))
         return np.triu(sizes.T @ sizes / len(sizes) > max(SHARED_SIZE, _by_chance(sizes)), 1)
 
-    def groups(self, failing: np.ndarray, links: np.ndarray) -> list[np.ndarray]:
-        """Each chain of linked sources, as a `(k,)` mask, unless it holds them all.
+    def groups(self, failing: np.ndarray, inseparable: np.ndarray) -> list[np.ndarray]:
+        """Clusters of the `failing` sources as `(k,)` masks, but for one that holds all sources.
 
-        Only `failing` sources are linked: where they depend on each other, or the `(k, k)` `links`
-        say so.
+        Two clusters join while their members' mean link is over its limit. One link would be too
+        little: it would chain a foetus's heart to the mother's. The `(k, k)` `inseparable` pairs
+        count as twice that limit.
         """
-        links, among = links & failing & failing[:, None], np.flatnonzero(failing)
-        if len(among) > 1:
-            found = _linked(self.values[:, among], LINK if self.errors is None else SLOW_LIMIT)
-            if self.errors is not None:
-                found |= _linked(self.errors[:, among], LINK)
-            links[np.ix_(among, among)] |= found
-        numbers = connected_components(links, directed=False)[1]
-        masks = [numbers == number for number in np.unique(numbers)]
+        among = np.flatnonzero(failing)
+        if len(among) < 2:
+            return []
+        links = _links(self.values[:, among], LINK if self.errors is None else SLOW_LIMIT)
+        if self.errors is not None:
+            links = np.maximum(links, _links(self.errors[:, among], LINK))
+        links = np.maximum(links, 2.0 * inseparable[np.ix_(among, among)])
+        top = links.max() + 1
+        tree = linkage(top - links[np.triu_indices(len(among), 1)], "average")
+        numbers = np.zeros(len(failing), dtype=int)
+        numbers[among] = fcluster(tree, top - 1, "distance")
+        masks = [numbers == number for number in dict.fromkeys(numbers[among])]
         return [mask for mask in masks if 1 < mask.sum() < len(mask)]
 
 
@@ -144,15 +155,18 @@ def explained_by_distortion(values: np.ndarray, columns: np.ndarray) -> np.ndarr
     return (np.abs(correlations(values, other))[weak] > CONFIRMED).any(0)
 
 
-def _linked(values: np.ndarray, least: float) -> np.ndarray:
-    """The pairs whose nonlinear correlation exceeds `least`, and any pair's once rolled apart."""
+def _links(values: np.ndarray, least: float) -> np.ndarray:
+    """`(k, k)` nonlinear correlations, over the larger of `least` and what chance gives.
+
+    Rolling the sources apart in time shows what autocorrelation alone gives.
+    """
     features = rank_polynomials(values)
     shifts = np.arange(len(features)) * len(values) // len(features)
     rolled = np.stack([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
     found, chance = (
         np.linalg.norm(pair_correlations(each), 2, axis=(2, 3)) for each in (features, rolled)
     )
-    return found > max(least, _by_chance(values), np.triu(chance, 1).max())
+    return found / max(least, _by_chance(values), np.triu(chance, 1).max())
 
 
 def _by_chance(values: np.ndarray) -> float:
