@@ -50,7 +50,8 @@ def test_a_replica_follows_torchs_adam_and_scheduler():
     torch.testing.assert_close(weights(replica), weights(alone), atol=0.01, rtol=0)
 
 
-def test_a_replica_that_diverges_does_not_harm_the_others():
+def test_a_replica_that_diverges_does_not_harm_the_others(monkeypatch):
+    monkeypatch.setattr("nica_lightning.networks.scaling._MOST_DECADES", 100)  # It would refuse.
     sound, wild = (Synthetic("A", 3, 600, seed=seed) for seed in (0, 1))
     wild.setup()
     wild.observations.values *= 1e38

@@ -12,6 +12,10 @@ _CENTRES = torch.linspace(-4, 4, 9)
 """Of a channel's sigmoids, in deviations: one to a deviation, as far out as rows are common."""
 _STEEPNESS = 1.7
 """Neighbouring sigmoids then overlap enough to add up to a smooth curve."""
+_TAIL, _TAIL_SHARPNESS = 3.7, 4.0
+"""Where the last sigmoid starts to flatten, and a bend that is over within a deviation."""
+_TAIL_RIDGE = 0.5
+"""Keeps a tail that holds no rows at its slope."""
 _FAINT = 0.01
 """A network's last layer starts this much smaller than usual, so that the linear map leads."""
 
@@ -45,6 +49,7 @@ class RowAutoencoder(Autoencoder):
     """
 
     analytic = True
+    tail_slopes: Tensor
 
     def build(self) -> None:
         (channels,), k = self.shape, self.latents
@@ -52,6 +57,7 @@ class RowAutoencoder(Autoencoder):
         self.unmixing, self.mixing = nn.Linear(channels, k), nn.Linear(k, channels)
         self.encoder, self.decoder = self._network(channels, k), self._network(k, channels)
         self.log_scale = nn.Parameter(torch.zeros(k))
+        self.register_buffer("tail_slopes", torch.zeros(2, channels))
         self.depth = 2
         """The decoder's parts in use: 0 for `A` alone, 1 with `g`, 2 with `D` too."""
 
@@ -88,5 +94,28 @@ class RowAutoencoder(Autoencoder):
         return loc, self.log_scale.expand_as(loc)
 
     def decode(self, z: Tensor) -> Tensor:
-        x = self.mixing(z) + self.decoder(z) if self.depth > 1 else self.mixing(z)
-        return self.maps_out(x) if self.depth else x
+        u = self._mixed(z)
+        if not self.depth:
+            return u
+        if self.tail_slopes.any():
+            return self.maps_out(u) + (_tails(u) * self.tail_slopes[:, None]).sum(0)
+        return self.maps_out(u)
+
+    @torch.no_grad()
+    def fit_tails(self, x: Tensor) -> None:
+        """Give `g` a slope of its own in each tail, by least squares on the rows `x`.
+
+        Training leaves the slope at 1 there, and takes the few rows so far out for heavy-tailed
+        noise. They would then be rebuilt several deviations off. The latents do not change.
+        """
+        u = self._mixed(self.encode(x)[0])
+        tails, residual = _tails(u), x - self.maps_out(u)
+        self.tail_slopes = (tails * residual).sum(1) / (tails.square().sum(1) + _TAIL_RIDGE)
+
+    def _mixed(self, z: Tensor) -> Tensor:
+        return self.mixing(z) + self.decoder(z) if self.depth > 1 else self.mixing(z)
+
+
+def _tails(u: Tensor) -> Tensor:
+    """`(2, n, channels)`: smooth ramps that start at ±`_TAIL`."""
+    return nn.functional.softplus(torch.stack([u, -u]) - _TAIL, beta=_TAIL_SHARPNESS)

@@ -132,7 +132,13 @@ class SurfaceSearch:
                 return None
             self.findings |= {"gain_over_linear": mean, "gain_over_linear_se": error}
             self.findings["nonlinearity_helped"] = mean > 2 * error
-        return final
+        surface = restored(final, self.channels)
+        assert isinstance(surface, Curved)
+        return self._with_tails(surface)
+
+    def _with_tails(self, surface: Curved) -> SurfaceFit:
+        surface.fit_tails(torch.cat([self.x["train"], self.x["val"]]))
+        return described(surface)
 
     def _restart(self, best: SurfaceFit) -> Plan:
         """Start again from the sources found, while that gains. It flattens out a poor start."""
@@ -210,7 +216,7 @@ class SurfaceSearch:
         assert isinstance(surface, Curved)
         steps, rate = settings.SURFACE_PROBE_STEPS, settings.FOLLOWING_RATE
         variational.train(surface, self.x["train"], steps, rate, generator())
-        return described(surface)
+        return self._with_tails(surface)
 
     def _scored(self, surface: Surface) -> SurfaceFit:
         val, test = (

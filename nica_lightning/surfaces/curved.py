@@ -48,6 +48,9 @@ class Curved(Surface):
         for layer in maps:
             reshape(layer, base, self.encode(x))
 
+    def fit_tails(self, x: Tensor) -> None:
+        self.net.fit_tails(self._scaled(x))
+
     @property
     def layout(self) -> dict[str, Any]:
         return super().layout | {"prior": self.prior_name}
