@@ -103,7 +103,7 @@ def faces(root):
     measures = {f"`{c}`": partial(attributes, c) for c in ("celeba.yaml", "celeba_pretrained.yaml")}
     measures["PCA + FastICA at full resolution"] = full_resolution
     tasks = {name: Task(partial(f, root), sets=1, needs=root) for name, f in measures.items()}
-    return Part(tasks, face_table)
+    return Part(tasks, face_table, page="images.md")
 
 
 def task(make, epochs, sets=1):
@@ -119,4 +119,5 @@ BLOBS = Part(
         "3 uniform, 32, 4,000, 30": task(partial(spots, 3, 32, 4000, "uniform"), 30),
     },
     factor_table,
+    page="images.md",
 )
