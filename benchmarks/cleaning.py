@@ -59,11 +59,20 @@ def picard(seed, k, forced):
     ica.apply(raw, exclude=found).save("clean.fif", overwrite=True)
 
 
+def find_blinks(raw):
+    return mne.preprocessing.find_eog_events(raw, ch_name="EOG1", verbose=False)[:, 0]
+
+
+def around(blinks, values):
+    """The mean of `values` over a quarter of a second on each side of the `blinks`."""
+    return values[blinks[:, None] + np.arange(-32, 33)].mean(0)
+
+
 def blink_scores(before, after):
-    blinks = mne.preprocessing.find_eog_events(before, ch_name="EOG1")[:, 0]
+    blinks = find_blinks(before)
     x, y = (raw.get_data("eeg").T for raw in (before, after))
     fast_x, fast_y = (highpassed(values, 1, 128) for values in (x, y))
-    was, left = (fast[blinks[:, None] + np.arange(-32, 33)].mean(0) for fast in (fast_x, fast_y))
+    was, left = around(blinks, fast_x), around(blinks, fast_y)
     rest = np.abs(np.arange(len(x))[:, None] - blinks).min(1) > 64
 
     def percent(part, whole):

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from cleaning import EEG, around, find_blinks, read_eeg
 from cost import timed
 from part import FIRST_SEED, SHARED, Part, Task, span
 from recordings import heartbeat
@@ -25,7 +26,6 @@ from nica_lightning.training.fit import fit
 RIGHT = 0.9
 """A source is right if it correlates above this with an identifiable true one."""
 IMAGE_EPOCHS = 20
-EEG = SHARED / "eeglab_sample" / "eeglab_data.set"
 
 
 def judged(config, settings, data, seed):
@@ -94,9 +94,8 @@ def table(results):
 
 
 def blink(sources):
-    """The source that follows the upper eye lead most closely."""
-    lead = Table(str(EEG), columns=["EOG1"], highpass=1.0).read().values
-    return np.abs(correlations(sources, lead)).argmax()
+    """The source that swings furthest, in its own deviations, around the eye lead's blinks."""
+    return (np.ptp(around(find_blinks(read_eeg(EEG)), sources), axis=0) / sources.std(0)).argmax()
 
 
 def real(config, settings, data, sought, seed):
