@@ -190,3 +190,29 @@ def test_the_command_line_reports_a_group_and_drops_it(paired, tmp_path, capsys)
     (run / "stability.json").write_text(json.dumps(trust))
     main(["report", str(run)])
     assert "2 of 4" in (run / "report.html").read_text(encoding="utf-8")
+
+
+def held(verdict, i):
+    """Whether source `i` is reliable, alone or in a group."""
+    grouped = [name for g in verdict.attrs["groups"] if g["reliable"] for name in g["sources"]]
+    return verdict["reliable"][i] or verdict["source"][i] in grouped
+
+
+def test_a_real_foetal_beat_is_reliable(shared):
+    x = np.loadtxt(shared / "foetal_ecg/foetal_ecg.dat")[:, 1:]
+    ica = NonlinearICA(random_state=0)
+    power = ica.fit_transform(x) ** 2
+    # At 250 Hz the foetus beats every 112 rows or so, and the mother every 185.
+    period = [[np.corrcoef(p[lag:], p[:-lag])[0, 1] for lag in range(100, 126)] for p in power.T]
+    assert held(ica.stability(x), np.max(period, axis=1).argmax())
+
+
+def test_a_real_blink_is_reliable(shared):
+    mne = pytest.importorskip("mne")
+    raw = mne.io.read_raw(shared / "eeglab_sample/eeglab_data.set", preload=True, verbose="error")
+    x = raw.drop_channels(["EOG1", "EOG2"]).filter(1, None, verbose="error").get_data().T
+    ica = NonlinearICA(15, max_depth=0, dynamics="none", random_state=0)
+    sources = ica.fit_transform(x)
+    blink = np.abs(sources[x[:, raw.ch_names.index("FPz")].argmax()] / sources.std(0)).argmax()
+    verdict = ica.stability(x)
+    assert held(verdict, blink) and not verdict["reliable"].all()
