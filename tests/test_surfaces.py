@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from nica_lightning.metrics.mcc import mcc
 from nica_lightning.objectives.channels import ChannelNoise
 from nica_lightning.randomness import drawing, generator, seeded
-from nica_lightning.solvers import variational
+from nica_lightning.solvers import settings, variational
 from nica_lightning.solvers.soap import Soap
+from nica_lightning.solvers.surface_search import SurfaceSearch, restored
 from nica_lightning.surfaces import evidence, factors
 from nica_lightning.surfaces.curved import Curved
 from nica_lightning.surfaces.plane import Plane
@@ -125,3 +127,20 @@ def test_soap_solves_an_ill_conditioned_regression_that_adam_does_not():
                 optimiser.zero_grad()
         errors.append((weight - truth).norm() + bias.norm())
     assert errors[0] < 0.05 and errors[1] > 10 * errors[0]
+
+
+def test_a_bend_with_more_variance_than_a_source_does_not_take_its_place(monkeypatch):
+    monkeypatch.setattr(settings, "SURFACE_STEPS", 100)
+    monkeypatch.setattr(settings, "SURFACE_PROBE_STEPS", 200)
+    rng = np.random.default_rng(0)
+    s = rng.laplace(size=(3000, 2))
+    # Five channels see the first source, five its bends, and only two the second source.
+    x = np.repeat(np.c_[s[:, 0], np.abs(s[:, 0]), np.sin(2 * s[:, 0]), s[:, 1]], [5, 4, 1, 2], 1)
+    x = torch.tensor((x - x.mean(0)) / x.std(0) + 0.1 * rng.normal(size=x.shape)).float()
+    assert mcc(variational.rough_coordinates(x, 2, False).numpy(), s) < 0.6
+    rows = dict(zip(["train", "val", "test"], x.split([2000, 500, 500]), strict=True))
+    plan, result = SurfaceSearch(rows, 2, False).fresh(2, False), None
+    with seeded(0), pytest.raises(StopIteration) as end:
+        while True:
+            result = plan.send(result).run()
+    assert mcc(restored(end.value.value, 12).encode(x).detach().numpy(), s) > 0.95

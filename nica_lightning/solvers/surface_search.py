@@ -106,6 +106,7 @@ class SurfaceSearch:
             probe = yield from self._count(probe, min(limit, self.most))
             if not is_testable(self.channels, k := probe["layout"]["sources"]):
                 return None  # Any rows lie near a surface with so little room around it.
+        probe = yield from self._swap(probe)
         # The rivals have correlated noise, and heavy tails in each channel on its own.
         planes = [(yield Job("linear model", partial(self._flat, k))), (yield self._probe(k, 0))]
         linear = max(planes, key=lambda each: fmean(each["val"]))
@@ -140,6 +141,15 @@ class SurfaceSearch:
         surface.fit_tails(torch.cat([self.x["train"], self.x["val"]]))
         return described(surface)
 
+    def _swap(self, probe: SurfaceFit) -> Plan:
+        """Try the next principal component in place of the last.
+
+        A strong bend can have more variance than a weak source, and take its place at the start.
+        No training unfolds that surface.
+        """
+        other = yield self._probe(probe["layout"]["sources"], self.max_depth, swapped=True)
+        return other if _beats(other["val"], probe["val"], settings.RESTART_GAIN) else probe
+
     def _restart(self, best: SurfaceFit) -> Plan:
         """Start again from the sources found, while that gains. It flattens out a poor start."""
         k, depth = best["layout"]["sources"], best["layout"]["depth"]
@@ -152,32 +162,33 @@ class SurfaceSearch:
         return best
 
     def _count(self, best: SurfaceFit, limit: int) -> Plan:
-        """Add latents while each gains clearly; if the first does not, drop those that do not."""
-        tried, first = [best], best["layout"]["sources"]
+        """Add latents while each gains clearly, and then drop those that only mend a poor start."""
+        tried = {best["layout"]["sources"]: best}
         for step in (1, -1):
             while 0 < (k := best["layout"]["sources"] + step) <= limit:
-                tried.append((yield self._probe(k, self.max_depth)))
+                if k not in tried:
+                    tried[k] = yield self._probe(k, self.max_depth)
                 if step < 0:  # With too few latents to spare, a poor start costs the most.
-                    tried[-1] = yield from self._restart(tried[-1])
-                fewer, more = (best, tried[-1])[::step]
+                    tried[k] = yield from self._restart((yield from self._swap(tried[k])))
+                fewer, more = (best, tried[k])[::step]
                 if _beats(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
                     break
-                best = tried[-1]
-            if best["layout"]["sources"] != first:
-                break
-        top = max(fmean(each["val"]) for each in tried)
+                best = tried[k]
+        top = max(fmean(each["val"]) for each in tried.values())
         self.counts = [
             {
                 "model": KINDS[self.max_depth],
-                "n_components": each["layout"]["sources"],
+                "n_components": k,
                 "log_likelihood": fmean(each["val"]) - top,
             }
-            for each in sorted(tried, key=lambda each: each["layout"]["sources"])
+            for k, each in sorted(tried.items())
         ]
         return best
 
-    def _probe(self, k: int, depth: int, guide: SurfaceFit | None = None) -> Job:
-        job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS, guide)
+    def _probe(
+        self, k: int, depth: int, guide: SurfaceFit | None = None, swapped: bool = False
+    ) -> Job:
+        job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS, guide, swapped)
         return Job(f"trying {k} sources ({KINDS[depth]})", job)
 
     # The work
@@ -195,11 +206,13 @@ class SurfaceSearch:
     def _flat(self, k: int) -> SurfaceFit:
         return self._scored(Plane.fitted(self.x["train"], k))
 
-    def _train(self, k: int, depth: int, steps: int, guide: SurfaceFit | None = None) -> SurfaceFit:
+    def _train(
+        self, k: int, depth: int, steps: int, guide: SurfaceFit | None, swapped: bool = False
+    ) -> SurfaceFit:
         """From linear ICA of the rows or, better, of the coordinates that a `guide` gives them."""
         x = self.x["train"]
         if guide is None:
-            z = variational.rough_coordinates(x, k, self.components)
+            z = variational.rough_coordinates(x, k, self.components, swapped)
         else:
             z = restored(guide, self.channels).encode(x).detach()
         sources = variational.unmixed(z, generator())

@@ -19,11 +19,16 @@ _GAUSSIAN_CENTRE = 0.198
 """The width of its central 20% over that of its central 80%. Laplace has 0.14, and uniform 0.25."""
 
 
-def rough_coordinates(x: Tensor, k: int, components: bool) -> Tensor:
+def rough_coordinates(x: Tensor, k: int, components: bool, swapped: bool = False) -> Tensor:
     """`k` principal components of `x`. Unless its channels are `components` already, each is first
-    made Gaussian by its ranks, which undoes much of its distortion (Ziehe et al., 2003)."""
+    made Gaussian by its ranks, which undoes much of its distortion (Ziehe et al., 2003).
+
+    If `swapped`, the next component takes the place of the last.
+    """
     if not components:
         x = torch.special.ndtri((x.argsort(0).argsort(0) + 1) / (len(x) + 1))
+    if swapped:
+        return Plane.fitted(x, k + 1).encode(x)[:, [*range(k - 1), k]].float()
     return Plane.fitted(x, k).encode(x).float()
 
 
