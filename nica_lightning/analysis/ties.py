@@ -16,6 +16,7 @@ from nica_lightning.metrics.independence import (
     pair_correlations,
     predictability,
     rank_polynomials,
+    rolled,
     standardised,
 )
 from nica_lightning.metrics.mcc import correlations
@@ -162,9 +163,9 @@ def _links(values: np.ndarray, least: float) -> np.ndarray:
     """
     features = rank_polynomials(values)
     shifts = np.arange(len(features)) * len(values) // len(features)
-    rolled = np.stack([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
+    apart = rolled(features, shifts)
     found, chance = (
-        np.linalg.norm(pair_correlations(each), 2, axis=(2, 3)) for each in (features, rolled)
+        np.linalg.norm(pair_correlations(each), 2, axis=(2, 3)) for each in (features, apart)
     )
     return found / max(least, _by_chance(values), np.triu(chance, 1).max())
 

@@ -98,6 +98,11 @@ def rank_polynomials(sources: np.ndarray) -> np.ndarray:
     return features.transpose(1, 2, 0).astype(np.float32, order="C")
 
 
+def rolled(features: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """`rank_polynomials` with each source's moved round in time by its number of rows."""
+    return np.stack([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
+
+
 def pair_correlations(features: np.ndarray) -> np.ndarray:
     """`(k, k, degree, degree)`: the correlations between every two sources' `rank_polynomials`."""
     k, degree, n = features.shape
@@ -126,8 +131,7 @@ def dependence(sources: np.ndarray) -> Dependence:
     features = rank_polynomials(sources)
 
     def blocks(shifts: np.ndarray) -> np.ndarray:
-        rolled = np.stack([np.roll(*each, 1) for each in zip(features, shifts, strict=True)])
-        return pair_correlations(rolled)[np.triu_indices(k, 1)]
+        return pair_correlations(rolled(features, shifts))[np.triu_indices(k, 1)]
 
     observed = blocks(np.zeros(k, dtype=int))
     null = [np.square(blocks(shifts)).sum() for shifts in rng.integers(n, size=(_SHIFTS, k))]

@@ -65,10 +65,8 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     if observations.sources is not None:
         with replacing(path / RECOVERY) as draft:
             recovery_figure(*_estimated_and_true(model, data)).savefig(draft)
-    for name in (
-        folder.STABILITY,
-        folder.TRUST,
-    ):  # After a resumed fit they would judge another model.
+    # After a resumed fit these would judge another model.
+    for name in (folder.STABILITY, folder.TRUST):
         (path / name).unlink(missing_ok=True)
     write_report(path, fitted, sources)
 
