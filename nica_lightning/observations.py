@@ -58,6 +58,9 @@ class Observations:
         condition: Each row's label as a number from 0, `(n,)`; −1 where it has none. `read` may
             give labels of any other type than integers instead, which `setup` then numbers.
         marked_bad: Whether the file marks each row as bad, `(n,)`. Such rows are not fitted.
+        rate: Rows a second, if they were sampled steadily.
+        breaks: The rising indices of the rows that come just after a pause or a join. Nothing is
+            filtered or predicted from the row before one of them to that row.
     """
 
     values: np.ndarray
@@ -68,6 +71,8 @@ class Observations:
     split: dict[str, np.ndarray] | None = None
     condition: np.ndarray | None = None
     marked_bad: np.ndarray | None = None
+    rate: float | None = None
+    breaks: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
 
     def __post_init__(self) -> None:
         if not self.columns and self.values.ndim == 2:

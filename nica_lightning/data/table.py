@@ -143,7 +143,8 @@ class Table(DataModule):
         return replace(rows, values=values, unfiltered=rows.values)
 
     def _timed(self, rows: Observations) -> Observations:
-        return rows if self.rate is None else as_recording(rows, self.rate)
+        rate = self.rate or rows.rate
+        return rows if rate is None else as_recording(rows, rate)
 
     def _options_for(self, source: Any, columns: list[str]) -> dict[str, Any]:
         read = partial(read_matching, columns=columns, exclude=self.exclude)

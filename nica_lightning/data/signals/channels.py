@@ -75,12 +75,10 @@ class Recording(Observations):
     """Rows that were sampled at a steady rate.
 
     Attributes:
-        rate: Samples a second.
         places: Where some columns' sensors lie on the head: x, y and z in metres.
         unfiltered: The rows as recorded, if `values` are a high-passed copy.
     """
 
-    rate: float | None = None
     places: dict[str, np.ndarray] = field(default_factory=dict)
     unfiltered: np.ndarray | None = None
 

@@ -60,7 +60,8 @@ def rows_to_apply(channels: Channels, columns: Sequence[str], na_values: Any = N
 
 def as_recording(rows: Observations, rate: float | None) -> Recording:
     """`rows`, sampled at `rate`."""
-    return Recording(**{each.name: getattr(rows, each.name) for each in fields(rows)}, rate=rate)
+    given = {each.name: getattr(rows, each.name) for each in fields(rows)}
+    return Recording(**given | {"rate": rate})
 
 
 def _recording(rows: Observations, channels: Channels, part: slice) -> Recording:
