@@ -3,10 +3,11 @@
 import copy
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -20,9 +21,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nica_lightning import registry
 from nica_lightning.analysis.stability import assess
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.codes import as_gaps
+from nica_lightning.data.codes import as_gaps, turns_search_off
 from nica_lightning.data.conditions import as_labels, named_labels
 from nica_lightning.data.files import write_table
+from nica_lightning.data.files.clocks import counters, no_signals, timing
 from nica_lightning.data.signals import is_raw, read_channels
 from nica_lightning.data.signals.raw import to_raw
 from nica_lightning.data.signals.selection import rows_to_apply, rows_to_fit
@@ -30,7 +32,7 @@ from nica_lightning.data.table import Table
 from nica_lightning.errors import require, warn
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, unnamed_columns
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.registry import Spec
 from nica_lightning.runs import checkpoint, folder
@@ -38,7 +40,7 @@ from nica_lightning.runs.fitted import Fitted
 from nica_lightning.runs.loadings import Loadings, loadings_of
 from nica_lightning.runs.profile import Profile, drawn_rows
 from nica_lightning.runs.reading import unmasked
-from nica_lightning.runs.sources import Drop, source_names
+from nica_lightning.runs.sources import Drop, is_linear, source_names
 from nica_lightning.training.fit import fit
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.outputs import write_loadings
@@ -50,6 +52,11 @@ Dynamics = Literal["auto", "none"] | None
 
 def _within(value: Any, kind: type, least: float, limit: float = math.inf) -> bool:
     return isinstance(value, kind) and least <= value < limit  # type: ignore[operator]
+
+
+def _are_codes(value: Any) -> bool:
+    listed = isinstance(value, list | tuple | np.ndarray)
+    return value is None or all(isinstance(code, Real) for code in (value if listed else [value]))
 
 
 _PART = (lambda x: isinstance(x, str | dict | registry.Part), "a registered name or an instance")
@@ -69,6 +76,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "None, a RandomState or an integer from 0 to 2**32 - 1",
     ),
     "dynamics": (lambda x: x is None or str(x) in ("auto", "none"), "'auto', 'none' or None"),
+    "na_values": (_are_codes, "None, a number or a list of numbers"),
     "verbose": (lambda x: isinstance(x, np.bool_) or _within(x, Integral, 0), "True or False"),
 }
 
@@ -78,7 +86,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
 
     Rows are taken to be in time order: the fit uses that order if it helps, and holds rows out in
     long blocks. A row with a NaN or a masked value is left out of the fit, and gives a row of NaN
-    everywhere else. `X` may also be an MNE `Raw`.
+    everywhere else. A column that is a clock or a counter is no signal, and is passed through.
+    `X` may also be an MNE `Raw`.
 
     >>> sources = NonlinearICA(random_state=0).fit_transform(X)
 
@@ -98,6 +107,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         dynamics: `auto` uses each source's spectrum and changing variance if they help, and `none`
             treats the rows as independent. The default is `auto`, unless a prior is named or
             `oct_weight` is positive: an OCT flow has no dynamics.
+        na_values: Numbers that stand for a gap, such as -9999. The fit also finds such codes by
+            itself, unless this is the empty list.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -117,6 +128,9 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     dynamics: Dynamics = None
     _profile: Profile | None = None
     _groups: dict[str, list[str]] | None = None
+    na_values: float | Sequence[float] | None = None
+    _clocks: Mapping[int, float] = MappingProxyType({})
+    """The place of each column that is no signal, and its median."""
 
     def __init__(
         self,
@@ -131,6 +145,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         verbose: bool = False,
         device: str = "auto",
         dynamics: Dynamics = None,
+        na_values: float | Sequence[float] | None = None,
     ) -> None:
         self.n_components = n_components
         self.prior = prior
@@ -142,6 +157,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         self.verbose = verbose
         self.device = device
         self.dynamics = dynamics
+        self.na_values = na_values
 
     @quiet_lightning()  # Around the checks of X too, which swap the warning filters.
     @torch.inference_mode(False)  # A model that is built in that mode cannot be trained.
@@ -163,7 +179,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
             )
         # A fit that fails must not leave an earlier model under the new columns' names.
         draft = copy.copy(self)
-        data = InMemory(draft._observations(X, condition, reset=earlier is None))
+        data = draft._data(X, condition, reset=earlier is None)
         options = _device_options(self.device)
         result = fit(
             model, data, seed=seed, init_from=earlier, progress=bool(self.verbose), **options
@@ -187,7 +203,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         require(sources.shape[1] == k, f"X has {sources.shape[1]} sources, but the model has {k}.")
         if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
             sources = sources[:, X.columns.get_indexer(pd.Index(names))]
-        return np.array(fitted.inverse_transform(Observations(sources)))
+        return self._with_clocks(np.array(fitted.inverse_transform(Observations(sources))))
 
     def clean(self, X: ArrayLike, drop: Drop = ()) -> Any:
         """`X` less what the sources in `drop` add to it, as the kind of object that it was.
@@ -215,10 +231,12 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
 
         It is a lower bound where `summary_["score_is_bound"]` says so.
         """
-        model, values = self._fitted().model, self._new_rows(X).values
+        fitted, values = self._fitted(), self._without_codes(self._observations(X)).values
+        if fitted.profile:  # Rows of another kind are not refused, since their score tells.
+            fitted.profile.warn_if_far(values, fitted.columns, is_linear(fitted.model))
         if not self.summary_["normalised"]:
             warn("This activation is not onto, so do not compare its score with another model's.")
-        scores = model.in_chunks(self.model_.log_prob, np.nan_to_num(values))
+        scores = self.model_.in_chunks(self.model_.log_prob, np.nan_to_num(values))
         return np.where(np.isnan(values).any(1), np.nan, scores)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
@@ -228,7 +246,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
         """`(n_samples, m)` new rows. `random_state` defaults to the estimator's."""
         seed = _seed(self.random_state if random_state is None else random_state)
-        return np.array(self._fitted().sample(n_samples, seed))
+        return self._with_clocks(np.array(self._fitted().sample(n_samples, seed)))
 
     @quiet_lightning()
     @torch.inference_mode(False)
@@ -241,7 +259,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         halves and all of it again. The result's `attrs` hold the rest of what `nica stability`
         finds, such as the `groups` of sources that belong together.
         """
-        model, data = self._fitted().model, InMemory(self._observations(X, condition))
+        model, data = self._fitted().model, self._data(X, condition)
+        data.settled = True
         seed, options = _seed(self.random_state), _device_options(self.device)
         trust = assess(model, data, refits, seed, bool(self.verbose), **options)
         self._groups = {group["name"]: group["sources"] for group in trust["groups"]}
@@ -261,7 +280,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         require(
             X is not None or condition is None, "A condition is saved with its rows. Give X too."
         )
-        table = Table()
+        codes = None if self.na_values is None else np.ravel(self.na_values).astype(float).tolist()
+        table = Table(na_values=codes)
         if X is not None:
             found = self._observations(X, condition)
             if isinstance(X, pd.DataFrame) and X.index.nlevels == 1:
@@ -272,6 +292,7 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
                 str(path.absolute() / folder.ROWS),
                 columns,
                 condition=name,
+                na_values=codes,
                 rate=self._fitted().rate,
             )
             if name is None and "labels" in self.summary_.get("dynamics", []):
@@ -289,7 +310,8 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
         folder.claim(path, config)
         fitted = Fitted(self.model_, data, columns, self._profile)
         checkpoint.write(fitted.as_checkpoint(), path / folder.BEST)
-        write_loadings(path, self.mixing_, self.components_, columns)
+        signals = self._signals()
+        write_loadings(path, self.mixing_[signals], self.components_[:, signals], columns)
         folder.write_summary(path, self.summary_ | ({"rate": fitted.rate} if fitted.rate else {}))
         write_table(self.history_, path / folder.METRICS)
         if sources is not None:
@@ -316,11 +338,9 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
                 self._keep(loadings_of(self.model_, rows))
 
     def _keep(self, loadings: Loadings) -> None:
-        self.mixing_, self.components_, self.mean_ = (
-            loadings.mixing,
-            loadings.unmixing,
-            loadings.mean,
-        )
+        self.mixing_ = self._with_clocks(loadings.mixing.T, 0.0).T
+        self.components_ = self._with_clocks(loadings.unmixing, 0.0)
+        self.mean_ = self._with_clocks(loadings.mean[None])[0]
         self.explained_variance_ratio_, self.n_iter_ = loadings.shares, len(self.history_)
         self.summary_ = self.summary_ | loadings.figures()
 
@@ -346,9 +366,28 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
                 return OCTFlow(float(self.oct_weight), **settings)
             return Flow(**settings, dynamics=self.dynamics)
 
-    def _columns(self) -> list[str]:
-        unnamed = (f"x{j + 1}" for j in range(self.n_features_in_))
+    def _signals(self) -> np.ndarray:
+        """The places of the columns that the model takes."""
+        return np.delete(np.arange(self.n_features_in_), list(self._clocks))
+
+    def _names(self) -> list[str]:
+        unnamed = unnamed_columns(self.n_features_in_)
         return [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
+
+    def _columns(self) -> list[str]:
+        return [name for j, name in enumerate(self._names()) if j not in self._clocks]
+
+    def _with_clocks(self, values: np.ndarray, fill: ArrayLike | None = None) -> np.ndarray:
+        """The signals' `values` among all columns. Clocks get `fill`, or else their median."""
+        if not self._clocks:
+            return values
+        whole = np.empty((len(values), self.n_features_in_))
+        whole[:, self._signals()] = values
+        whole[:, list(self._clocks)] = list(self._clocks.values()) if fill is None else fill
+        return whole
+
+    def _data(self, X: ArrayLike, condition: ArrayLike | None, reset: bool = False) -> InMemory:
+        return InMemory(self._observations(X, condition, reset), na_values=self.na_values)
 
     def _observations(
         self, X: ArrayLike, condition: ArrayLike | None = None, reset: bool = False
@@ -361,26 +400,47 @@ class NonlinearICA(TransformerMixin, BaseEstimator):
                 rows_to_fit(channels) if reset else rows_to_apply(channels, self._columns())
             )
             if reset:
-                self.n_features_in_ = len(rows.columns)
+                self.n_features_in_, self._clocks = len(rows.columns), {}
                 self.feature_names_in_ = np.array(rows.columns, dtype=object)
         else:
             options = {"dtype": np.float64, "ensure_all_finite": finite}
-            values = validate_data(self, unmasked(X), reset=reset, **options)
-            rows = Observations(values, self._columns())
+            rows = self._table(validate_data(self, unmasked(X), reset=reset, **options), reset)
+        if self.na_values is not None:
+            given = np.ravel(self.na_values).tolist()
+            rows.values = as_gaps(rows.values, dict.fromkeys(range(len(rows.columns)), given))
         rows.condition = None if condition is None else as_labels(condition, len(rows.values))
         return rows
+
+    def _table(self, values: np.ndarray, reset: bool) -> Observations:
+        """The signals among all the columns, which a new fit tells from the clocks."""
+        names = self._names()
+        if reset:
+            self._clocks = {j: float(np.nanmedian(values[:, j])) for j in counters(values, names)}
+            if self._clocks:
+                warn(no_signals([names[j] for j in self._clocks]))
+        if not self._clocks:
+            return Observations(values, names)
+        rate, breaks = timing({names[j]: values[:, j] for j in self._clocks})
+        return Observations(values[:, self._signals()], self._columns(), rate=rate, breaks=breaks)
 
     def _new_rows(self, X: ArrayLike) -> Observations:
         return self._fitted().checked(self._without_codes(self._observations(X)))
 
     def _without_codes(self, rows: Observations) -> Observations:
-        codes = dict(self._profile.codes) if self._profile else {}
-        return replace(rows, values=as_gaps(rows.values, codes)) if codes else rows
+        if not self._profile or not self._profile.codes or turns_search_off(self.na_values):
+            return rows
+        return replace(rows, values=as_gaps(rows.values, dict(self._profile.codes)))
 
     def _like(self, X: Any, values: np.ndarray) -> Any:
         if is_raw(X):
             return to_raw(read_channels(X).with_values(self._columns(), values))
-        return pd.DataFrame(values, X.index, X.columns) if isinstance(X, pd.DataFrame) else values
+        clocks = list(self._clocks)
+        if not isinstance(X, pd.DataFrame):
+            return self._with_clocks(values, np.asarray(X)[:, clocks])
+        frame = pd.DataFrame(self._with_clocks(values), X.index, X.columns)
+        for j in clocks:  # In its own type, since float64 would round a time in nanoseconds.
+            frame.isetitem(j, X.iloc[:, j].array)
+        return frame
 
     def _fitted(self) -> Fitted:
         check_is_fitted(self)

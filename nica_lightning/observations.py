@@ -158,3 +158,13 @@ class Data(Protocol):
     observations: Observations
     rows: dict[str, np.ndarray]
     """Indices of the usable rows in `train`, `val` and `test`. The last two may be empty."""
+
+    @property
+    def lends_test_rows(self) -> bool:
+        """Whether a model that has been scored may be finished on all of those rows."""
+        ...
+
+
+def usable(data: Data) -> np.ndarray:
+    """The indices of all rows that can be fitted, held out or not, in rising order."""
+    return np.sort(np.concatenate(list(data.rows.values())))

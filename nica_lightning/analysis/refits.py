@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.base import DataModule, contiguous_split
+from nica_lightning.data.base import DataModule
 from nica_lightning.data.conditions import by_label
+from nica_lightning.data.splits import contiguous_split
 from nica_lightning.errors import NicaError, muted, require
 from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
+from nica_lightning.observations import usable
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.training.fit import fit
 
@@ -23,6 +25,12 @@ _SPARE_ROWS = 1000
 """A smaller half cannot spare test rows, so a solver, which stops by itself, is given all."""
 _CONTINUED_STEPS = 0.3
 """The share of an OCT flow's steps that follow its ramp, which a continued fit has no need of."""
+
+
+class _Part(InMemory):
+    """Rows of data that has been fitted, whose split is ours and not the data's own."""
+
+    lends_test_rows = True
 
 
 class Refitter:
@@ -40,7 +48,7 @@ class Refitter:
     def __init__(self, data: DataModule, seed: int, **options: Any) -> None:
         data.prepare_data()
         data.setup()
-        rows = np.sort(np.concatenate(list(data.rows.values())))
+        rows = usable(data)
         require(
             len(rows) >= FEWEST_ROWS,
             f"Comparing two halves needs at least {FEWEST_ROWS} complete rows, not {len(rows)}.",
@@ -51,8 +59,8 @@ class Refitter:
         first, second = self.halves
         self.data, self.seed, self.options = data, seed, options
         self.splits = {
-            FIRST: contiguous_split(first, data.holdout, condition),
-            SECOND: contiguous_split(second, data.holdout, condition),
+            FIRST: contiguous_split(first, data.holdout, condition, data.observations.values),
+            SECOND: contiguous_split(second, data.holdout, condition, data.observations.values),
             WHOLE: data.rows,
         }
 
@@ -94,7 +102,8 @@ class Refitter:
         ):
             split = contiguous_split(np.sort(np.concatenate([*split.values()])), holdout=False)
         observations = replace(self.data.observations, split=split)
-        data = InMemory(observations, self.data.batch_size)
+        data = _Part(observations, self.data.batch_size, na_values=[])
+        data.lends_test_rows = self.data.lends_test_rows
         placement = {k: v for k, v in self.options.items() if k in ("accelerator", "devices")}
         try:
             with muted():  # The first fit has said it all.

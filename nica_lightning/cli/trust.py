@@ -107,6 +107,7 @@ def _data(path: Path, fitted: Fitted) -> DataModule:
     data: DataModule = registry.build("datamodules", spec)
     data.fitted_columns = fitted.columns
     data.reduced = fitted.model.reduces
+    data.settled = True
     data.prepare_data()
     data.setup()
     then = read_summary(path).get("data_fingerprint")

@@ -8,17 +8,15 @@ from lightning import LightningDataModule
 
 from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import Checks, require_few_columns
-from nica_lightning.data.codes import Codes, as_gaps
-from nica_lightning.data.conditions import by_label, coded
+from nica_lightning.data.codes import Codes, as_gaps, turns_search_off
+from nica_lightning.data.conditions import coded
 from nica_lightning.data.files import match_columns, read_matching
+from nica_lightning.data.splits import contiguous_split
 from nica_lightning.errors import require
 from nica_lightning.observations import Fingerprint, Observations
 from nica_lightning.randomness import generator
 from nica_lightning.registry import Part
 
-# Of twenty equal stretches of the rows, these are held out. They are long, since neighbouring rows
-# of a time series are alike, and apart, since a series drifts.
-_STRETCHES, _VAL, _TEST = 20, (3, 10, 16), (7, 19)
 _TABLE_EVALUATION_ROWS = 8192
 
 
@@ -27,7 +25,7 @@ class DataModule(Part, LightningDataModule):
 
     Args:
         batch_size: Rows per optimiser step over all devices together.
-        holdout: Keep 15% of the rows for validation and 10% for testing.
+        holdout: Keep 15% of the rows for validation and 10% for testing, until the last round.
     """
 
     observations: Observations
@@ -38,6 +36,8 @@ class DataModule(Part, LightningDataModule):
     """What formats 1 and 2 fingerprinted, if not `observations`: the rows with their codes, say."""
     fitted_columns: list[str] | None = None
     """Set before `setup` when a fitted model is to read this data, whose columns must match."""
+    settled = False
+    """Whether a run was fitted to this data already, which is then not refused as ambiguous."""
     purpose = "fit"
     """Or `validate`, `test` or `predict`, which need no labels. Set before `setup`."""
     reduced = False
@@ -70,29 +70,36 @@ class DataModule(Part, LightningDataModule):
         if self.fitted_columns and not data.are_images:
             data = match_columns(data, self.fitted_columns)
         if data.are_images:
-            usable = np.arange(len(data.values))
+            sound = np.arange(len(data.values))
         else:
             if self.purpose == "fit" and not self.reduced:
                 require_few_columns(data.values.shape[1])
-            given = [getattr(self, name, None) for name in ("exclude", "na_values")]
-            checks = Checks(data.columns, self.reduced, *given)
-            usable, self.codes = checks.run(data.values, data.marked_bad)
+            exclude, na_values = (getattr(self, name, None) for name in ("exclude", "na_values"))
+            checks = Checks(data.columns, self.reduced, exclude, na_values, self.settled)
+            sound, self.codes = checks.run(data.values, data.marked_bad)
         condition = None
         if data.condition is not None and self.purpose != "predict":
-            condition, usable = coded(data.condition, usable, len(data.values))
+            condition, sound = coded(data.condition, sound, len(data.values))
         self.observations = data if data.condition is None else replace(data, condition=condition)
         if self.codes:
             self.unmended = self.unmended or self.observations
             self.observations = self.without_codes(self.observations)
         if data.split is None:
-            self.rows = contiguous_split(usable, self.holdout, condition)
+            self.rows = contiguous_split(sound, self.holdout, condition, data.values)
         else:
-            parts = {"val": usable[:0], "test": usable[:0], **data.split}
-            self.rows = {part: rows[np.isin(rows, usable)] for part, rows in parts.items()}
+            parts = {"val": sound[:0], "test": sound[:0], **data.split}
+            self.rows = {part: rows[np.isin(rows, sound)] for part, rows in parts.items()}
+
+    @property
+    def lends_test_rows(self) -> bool:
+        """Whether a scored model may be finished on all rows. A data set's own split is kept."""
+        return self.observations.split is None
 
     def without_codes(self, rows: Observations) -> Observations:
-        """`rows` with gaps in the place of `codes`."""
-        return replace(rows, values=as_gaps(rows.values, self.codes)) if self.codes else rows
+        """`rows` with gaps in the place of `codes`, unless `na_values` says that there are none."""
+        if not self.codes or turns_search_off(getattr(self, "na_values", None)):
+            return rows
+        return replace(rows, values=as_gaps(rows.values, self.codes))
 
     def difference(self, then: Fingerprint) -> str | None:
         """How the data differs from that with the fingerprint `then`; None if it does not."""
@@ -126,20 +133,3 @@ class DataModule(Part, LightningDataModule):
         """Every rank scores every row, so no figure depends on the number of devices."""
         size = self.batch_size if self.observations.are_images else _TABLE_EVALUATION_ROWS
         return Batches(self.observations, rows, size)
-
-
-def contiguous_split(
-    rows: np.ndarray, holdout: bool = True, condition: np.ndarray | None = None
-) -> dict[str, np.ndarray]:
-    """Training, validation and test rows, in long blocks. Too few rows are all for training.
-
-    With a `condition`, the rows of each label are split on their own, so that training sees all.
-    """
-    if condition is not None:
-        splits = [contiguous_split(group, holdout) for group in by_label(rows, condition)]
-        return {part: np.sort(np.concatenate([s[part] for s in splits])) for part in splits[0]}
-    if not holdout or len(rows) < _STRETCHES:
-        return {"train": rows, "val": rows[:0], "test": rows[:0]}
-    stretch = np.arange(len(rows)) * _STRETCHES // len(rows)
-    val, test = np.isin(stretch, _VAL), np.isin(stretch, _TEST)
-    return {"train": rows[~(val | test)], "val": rows[val], "test": rows[test]}

@@ -8,18 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nica_lightning.data.codes import Codes, coded_rows, find_codes
+from nica_lightning.data.codes import Codes, coded_rows, find_codes, turns_search_off
 from nica_lightning.data.columns import check_columns, named, option
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import as_list
+from nica_lightning.data.glitches import glitches
 from nica_lightning.errors import NicaError, require, warn
-from nica_lightning.observations import column_blocks
 from nica_lightning.surfaces.preparation import MOST_SOURCES, ROWS_PER_SOURCE
-
-WILD = 10.0
-_COLUMNS_PER_ACCIDENT = 1_000
-"""Among so many heavy-tailed columns a row has one wild value by chance, so in a wider table it
-needs more of them, or one that lies further out in proportion."""
 
 
 @dataclass
@@ -31,17 +26,19 @@ class Checks:
             columns are a fault.
         exclude, na_values: The user's options of these names, which advice must add to. An empty
             `na_values` says that there are no codes.
+        settled: The data has been fitted before, so a value that may be a code is none.
     """
 
     columns: Sequence[str]
     reduced: bool = False
     exclude: Any = None
     na_values: Any = None
+    settled: bool = False
 
     def run(
         self, values: np.ndarray, marked_bad: np.ndarray | None = None
     ) -> tuple[np.ndarray, Codes]:
-        """The rows of `(n, m)` values with no gap, code or wild value, and the codes.
+        """The rows of `(n, m)` values with no gap, code or glitch, and the codes.
 
         Warns of each row left out and of each column that will make the sources less trustworthy,
         and raises `NicaError` if no fit is possible.
@@ -74,20 +71,28 @@ class Checks:
         if marked_bad is not None:
             rows = rows[~marked_bad[rows]]
             require(len(rows) > 1, "Too few rows to fit: the file marks the others as bad.")
-        told_of_none = self.na_values is not None and not any(as_list(self.na_values))
-        codes, doubtful = ({}, {}) if told_of_none else find_codes(values, rows)
+        codes, unclear = ({}, {}) if turns_search_off(self.na_values) else find_codes(values, rows)
+        if unclear and self.na_values is None and not self.settled:
+            raise NicaError(
+                f"{self._described(values, unclear)} lies far from all other values, and the other "
+                "columns do not show whether it is a measurement or a code for a gap. If it is a "
+                f"code, {self._remedy(unclear)}. If it was measured, add --data.na_values '[]'. "
+                "In Python the parameter is na_values."
+            )
         if codes:
             rows = self._without_codes(values, rows, codes)
-        rows = rows[~_wild_rows(values, rows, self.columns)]
-        doubtful = {
-            j: found for j, found in doubtful.items() if np.isin(values[rows, j], found).any()
-        }
-        if doubtful:
-            warn(
-                f"{self._described(values, doubtful)} lies far from all other values, and is being "
-                f"fitted. If it stands for a missing value, {self._remedy(codes, doubtful)}"
-            )
-        return rows, codes
+        return self._without_glitches(values, rows), codes
+
+    def _without_glitches(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        found, culprits = glitches(values, rows)
+        if not len(found):
+            return rows
+        where = ", ".join(str(row + 1) for row in found[:8]) + (", …" if len(found) > 8 else "")
+        warn(
+            f"{len(found):,} row(s) with wild values that no mixing explains are left out of the "
+            f"fit: row {where}, in {named(self.columns, culprits)}. They still get sources."
+        )
+        return np.setdiff1d(rows, found, assume_unique=True)
 
     def _without_codes(self, values: np.ndarray, rows: np.ndarray, codes: Codes) -> np.ndarray:
         kept = rows[~coded_rows(values, codes)[rows]]
@@ -115,8 +120,8 @@ class Checks:
         text = "; ".join(f"{_spelling(code)} in {', '.join(at)}" for code, at in places.items())
         return text + (f" and {len(counts) - 8:,} more" if len(counts) > 8 else "")
 
-    def _remedy(self, *found: Codes) -> str:
-        spellings = Counter(_spelling(c) for codes in found for j in codes for c in codes[j])
+    def _remedy(self, codes: Codes) -> str:
+        spellings = Counter(_spelling(code) for found in codes.values() for code in found)
         items = [*as_list(self.na_values), *dict(spellings.most_common(8))]
         return f"give NaN in its place, or add {option('na_values', items)}"
 
@@ -164,42 +169,3 @@ def _complete_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
             f"the fit. Most gaps are in {most}."
         )
     return rows
-
-
-@np.errstate(over="ignore")
-def _wild_rows(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> np.ndarray:
-    """Mask the rows where |x - median| is over `WILD` times its 99th percentile in a column.
-
-    A tail quantile, unlike a quartile, lets spiky signals such as heartbeats through. Of under
-    500 rows the top 1% would be the outliers themselves, so a lower quantile is taken, and
-    stretched to the 99th as for a Laplace tail, whose quantile at 1 - p is proportional to -log p.
-    """
-    n, m = len(rows), values.shape[1]
-    if n < 20:
-        return np.zeros(n, dtype=bool)
-    above = max(n // 100, min(5, n // 10))
-    stretch = max(1.0, math.log(100) / math.log(n / above))
-    accidents = m // _COLUMNS_PER_ACCIDENT
-    culprits, hits = np.zeros(m, dtype=bool), np.zeros(n, dtype=int)
-    for place, block in column_blocks(values, rows):
-        distance = np.abs(block - np.median(block, axis=1, keepdims=True))
-        scale = stretch * np.partition(distance, n - 1 - above)[:, [n - 1 - above]]
-        # A column that is almost constant has no scale by which a value is wild.
-        far = (distance > WILD * scale) & (scale > 0)
-        culprits[place] = far.any(axis=1)
-        hits += far.sum(axis=0) + accidents * (far & (distance > WILD * accidents * scale)).any(0)
-    wild = hits > accidents
-    count = int(wild.sum())
-    if count > max(2 * above, n // 50):
-        warn(
-            f"{count:,} rows hold wild values, in {named(columns, culprits)}. That is too many "
-            "to be accidents, so they stay in the fit, and may dominate it."
-        )
-        return np.zeros(n, dtype=bool)
-    if count:
-        where = ", ".join(str(row + 1) for row in rows[wild][:8]) + (", …" if count > 8 else "")
-        warn(
-            f"{count:,} row(s) with wild values are left out of the fit: row {where}, in "
-            f"{named(columns, culprits)}. They still get sources."
-        )
-    return wild

@@ -19,10 +19,6 @@ NEARLY_COLLINEAR = 1e-6
 """If the others leave less of a column's variance unexplained, it was probably computed."""
 SPLIT = 100.0
 """Values this many ranges beyond a column's majority were not measured in the same way."""
-_MOST_JITTER = 0.05
-"""A clock may run back by this share of the way that it runs forward, as late packets make it."""
-_STEPS_PER_WRAP = 3
-"""A counter takes at least so many steps for each return. Noise takes one."""
 _MOST_ADVISED = 30
 
 
@@ -30,23 +26,21 @@ def check_columns(
     values: np.ndarray, rows: np.ndarray, columns: Sequence[str], rank: bool, left_out: list[str]
 ) -> None:
     """Judge `values[rows]`, and their `rank` if asked. The user has `left_out` some already."""
-    varies, few, counters, split = np.zeros((4, len(columns)), dtype=bool)
+    varies, few, split = np.zeros((3, len(columns)), dtype=bool)
     for place, block in column_blocks(values, rows):
         size = np.abs(block).max(axis=1, keepdims=True)
         block = np.ldexp(block, -np.frexp(size)[1])  # Exact, and no sum can then overflow.
-        counts = _counts(block)
         block.sort()
         gaps = np.diff(block)
         distinct = 1 + np.count_nonzero(gaps, axis=1)
         varies[place] = distinct > 1
         few[place] = (distinct > 1) & (distinct <= min(FEW_VALUES, len(rows) // 2))
-        counters[place] = counts & (distinct > FEW_VALUES) & (len(rows) >= 20)
         split[place] = _is_split(block, gaps)
     if not varies.any():
         raise NicaError(f"Every column is constant ({listed(columns)}): there is nothing to unmix.")
     if not varies.all():
         warn(f"Constant column(s) {named(columns, ~varies)} carry no source.")
-    doubted = [*left_out, *compress(columns, few | counters | split)]
+    doubted = [*left_out, *compress(columns, few | split)]
     remedy = "Leave them out"
     if len(doubted) <= len(left_out) + _MOST_ADVISED:
         remedy += f"; on the command line, add {option('exclude', doubted)}"
@@ -54,11 +48,6 @@ def check_columns(
         (
             few,
             f"have at most {FEW_VALUES} distinct values, but the model is for continuous signals",
-        ),
-        (
-            counters,
-            "only rise or only fall, or else start again, like a clock or a count of rows, and are "
-            "being fitted as signals",
         ),
         (
             split,
@@ -89,24 +78,6 @@ def option(name: str, items: Sequence[str]) -> str:
     )
     plain = not text.startswith("-") or text[1:].replace(".", "", 1).isdigit()
     return f"--data.{name}{' ' if plain else '='}{shlex.quote(text)}"
-
-
-def _counts(block: np.ndarray) -> np.ndarray:
-    """Mask the rows of `block` that run one way, but for pauses, returns and a little jitter.
-
-    A return jumps over half the range, as a counter that wraps does, or to its first tenth, as the
-    timer of a trial does.
-    """
-    rises = np.count_nonzero(block[:, 1:] > block[:, :-1], axis=1)
-    falls = np.count_nonzero(block[:, 1:] < block[:, :-1], axis=1)
-    counts = _STEPS_PER_WRAP * np.minimum(rises, falls) <= np.maximum(rises, falls)
-    rising = block[counts] * np.where(rises < falls, -1, 1)[counts, None]
-    steps = np.diff(rising)
-    start, span = rising.min(axis=1, keepdims=True), np.ptp(rising, axis=1, keepdims=True)
-    returns = (steps < -span / 2) | (rising[:, 1:] < start + span / 10)
-    jitter = -(steps.clip(max=0) * ~returns).sum(axis=1)
-    counts[counts] = jitter <= _MOST_JITTER * steps.clip(min=0).sum(axis=1)
-    return counts
 
 
 def _is_split(ordered: np.ndarray, gaps: np.ndarray) -> np.ndarray:

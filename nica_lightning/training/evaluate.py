@@ -49,6 +49,7 @@ def _run(
     model = checkpoint.load_model(contents)
     data.fitted_columns, data.purpose = contents["nica"]["columns"], stage
     data.reduced = model.reduces
+    data.settled = True
     with Signals().handled(), quiet_lightning():
         # A run's config may list a ModelCheckpoint, which writes nothing outside a fit.
         trainer = make_trainer([], data, **options | {"enable_checkpointing": True})

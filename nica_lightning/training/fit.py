@@ -139,7 +139,7 @@ def _conclude(
     stage = model.to(device).eval().second_step(data, earlier)
     while stage:
         # On the CPU, since its table is small and the first GPU may not be this run's.
-        table = InMemory(Observations(stage.rows))
+        table = InMemory(Observations(stage.rows), na_values=[])
         fit(stage.model, table, init_from=stage.init_from, accelerator="cpu")
         with drawing():
             stage = stage.attach()
@@ -175,6 +175,7 @@ def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
         )
     checkpoint.restore(model, contents)
     data.fitted_columns = contents["nica"]["columns"]
+    data.settled = True
     return contents
 
 

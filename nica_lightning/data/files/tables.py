@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nica_lightning.data.files.clocks import counters, no_signals, timing
 from nica_lightning.data.files.dates import OFFSET, holds_dates, to_dates
 from nica_lightning.data.files.layout import is_sources_header
 from nica_lightning.data.files.sheet import Options, Sheet, as_list, listed
@@ -19,6 +20,8 @@ from nica_lightning.errors import NicaError, warn
 from nica_lightning.observations import Observations, unnamed_columns
 
 DATE_NAME = re.compile(r"<?(date|datum|fecha|datetime|timestamp)>?", re.IGNORECASE)
+_MOST_SECONDS = 60.0
+"""Rows that lie further apart are read by their dates, and a rate in Hz would tell nobody much."""
 Names = Sequence[str] | str | None
 
 
@@ -28,19 +31,25 @@ def read_table(
     exclude: Names = None,
     *,
     condition_optional: bool = False,
+    signals: Collection[str] = (),
     **options: Any,
 ) -> Observations:
     """Read a file, DataFrame or array as (n, m) values, with NaN for gaps.
 
-    The signals are `columns`, by default every column of numbers, less `exclude`. A column of
-    dates, or else of text, labels the rows. If `condition_optional`, the source may lack the column
-    `condition`. The other options are those of `Table`.
+    The signals are `columns`, by default every column of numbers but clocks and counters, less
+    `exclude`. Those in `signals` are never taken for clocks. A column of dates, or else a clock or
+    text, labels the rows. If `condition_optional`, the source may lack the column `condition`. The
+    other options are those of `Table`.
     """
     table = read_sheet(source, Options(**options))
     picked, left_out = _resolve(columns, table), _resolve(exclude, table)
     conditions = _condition(table, condition_optional)
-    label = _find_label(table, {*picked, *left_out, *_undated(table, conditions)})
-    unused = {label, *left_out, *conditions}
+    taken = {*picked, *left_out, *_undated(table, conditions)}
+    clocks = _clocks(table, {*taken, *filter(None, _find(list(signals), table.names))})
+    label = _find_label(table, taken, clocks)
+    if clocks and not picked:
+        warn(f"{no_signals(clocks)} To fit one, name it in --data.columns.")
+    unused = {label, *clocks, *left_out, *conditions}
     rest = [name for name in picked or table.names if name not in unused]
     if not picked:
         if texts := [name for name in rest if name in table.texts]:
@@ -56,7 +65,7 @@ def read_table(
         warn(f"{table.name}: left out the empty column(s) {listed(list(compress(rest, empty)))}.")
         values, rest = values.compress(~empty, axis=1), list(compress(rest, ~empty))
     cells = table.cells(conditions[0]) if conditions else None
-    return Observations(values, rest, _labels(table, label), condition=cells)
+    return _timed(Observations(values, rest, _labels(table, label), condition=cells), table, clocks)
 
 
 def read_matching(
@@ -68,10 +77,14 @@ def read_matching(
     unused = [name for name in _split(exclude, table.names) if name not in fitted]
     left_out = list(filter(None, _find(unused, table.names)))
     left_out += _undated(table, _condition(table, optional=True))
-    label = _find_label(table, {*found, *left_out})
-    have = [n for n in table.names if n != label and (n in table.numbers or n in found)]
+    # Where columns go by position, as many as the model has are all its own.
+    clocks = _clocks(table, {*found, *left_out}) if len(table.numbers) > len(columns) else []
+    label = _find_label(table, {*found, *left_out}, clocks)
+    have = [n for n in table.names if n in table.numbers or n in found]
+    have = [n for n in have if n != label and n not in clocks]
     picked = [have[j] for j in _positions(have, columns, table.name, len(left_out))]
-    return Observations(table.values(picked), list(columns), _labels(table, label))
+    rows = Observations(table.values(picked), list(columns), _labels(table, label))
+    return _timed(rows, table, clocks)
 
 
 def match_columns(observations: Observations, columns: Sequence[str]) -> Observations:
@@ -144,8 +157,33 @@ def _undated(table: Sheet, names: list[str]) -> list[str]:
     return [name for name in names if not (name in table.texts and holds_dates(table.texts[name]))]
 
 
-def _find_label(table: Sheet, taken: set[str]) -> str | None:
-    """The first column of dates, else the source's own row names, else the first of text."""
+def _clocks(table: Sheet, taken: set[str]) -> list[str]:
+    """The clocks and counters among the columns of numbers that are not `taken`."""
+    if not table.numbers.keys() - {*taken, table.index}:
+        return []
+    names = [""] * table.grid.numbers.shape[1]
+    for name in table.numbers:
+        names[table.names[name]] = name
+    found = [names[j] for j in counters(table.grid.numbers, names)]
+    found = [name for name in found if name not in {*taken, table.index, *table.faults}]
+    return found if table.numbers.keys() - {*found, table.index} else []
+
+
+def _timed(rows: Observations, table: Sheet, clocks: list[str]) -> Observations:
+    """`rows` with the rate and the pauses of the first even clock that has a unit."""
+    times = {name: table.numbers[name] for name in clocks}
+    if table.index in table.numbers:
+        times[table.index] = table.numbers[table.index]
+    if isinstance(rows.labels, pd.DatetimeIndex) and len(rows.labels):
+        seconds = (rows.labels - rows.labels[0]).total_seconds().to_numpy()
+        if seconds[-1] < _MOST_SECONDS * len(seconds):
+            times = {"seconds": seconds} | times
+    rate, breaks = timing(times)
+    return replace(rows, rate=rate, breaks=breaks)
+
+
+def _find_label(table: Sheet, taken: set[str], clocks: list[str]) -> str | None:
+    """The first column of dates, else the source's own row names, else a clock, else text."""
     index = None if table.index in taken else table.index
     texts = [name for name in table.texts if name not in taken]
     dated = [name for name in texts if holds_dates(table.texts[name])]
@@ -155,8 +193,8 @@ def _find_label(table: Sheet, taken: set[str]) -> str | None:
         if name not in taken and DATE_NAME.fullmatch(name) and name != index
         if (np.diff(values) >= 0).all() or (np.diff(values) <= 0).all()
     ]
-    label = next(filter(None, [*dated, *counted, index, *texts]), None)
-    if label in counted:
+    label = next(filter(None, [*dated, *counted, index, *clocks, *texts]), None)
+    if label in counted and label not in clocks:
         warn(f"{table.name}: column {label!r} labels the rows and is not used as a signal.")
     if index is not None and index != label:  # row names are never a signal
         del table.names[index]

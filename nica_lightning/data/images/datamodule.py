@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nica_lightning.data.base import DataModule, contiguous_split
+from nica_lightning.data.base import DataModule
 from nica_lightning.data.images.arrays import SUFFIXES, Stack, stack_of
 from nica_lightning.data.images.decoding import Framing
 from nica_lightning.data.images.files import files_span, read_images
 from nica_lightning.data.images.ranges import BYTES, Range
+from nica_lightning.data.splits import contiguous_split
 from nica_lightning.errors import NicaError, require
 from nica_lightning.metrics.mcc import varying
 from nica_lightning.observations import Observations

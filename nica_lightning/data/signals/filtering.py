@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.signal import butter, sosfiltfilt
 
-from nica_lightning.data.checks import WILD
+from nica_lightning.data.glitches import FAR as WILD
 from nica_lightning.errors import require
 
 _ORDER = 4
