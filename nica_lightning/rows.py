@@ -23,11 +23,13 @@ class Rows:
         x: The values, `(n, channels)`.
         position: Each row's number in the table, `(n,)`.
         label: Each row's label as a number from 0, `(n,)`; all 0 if there are no labels.
+        rare: Marks rows that no subsample may miss, `(n,)`: the few events of a source.
     """
 
     x: Tensor
     position: Tensor
     label: Tensor
+    rare: Tensor | None = None
 
     @classmethod
     def in_order(cls, x: Tensor) -> "Rows":
@@ -40,20 +42,24 @@ class Rows:
         """All of `parts` in the table's order, so that segments which touch become one."""
         columns = zip(*((part.x, part.position, part.label) for part in parts), strict=True)
         x, position, label = (torch.cat(column) for column in columns)
-        return cls(x, position, label)[position.argsort()]
+        marks = [part.rare for part in parts if part.rare is not None]
+        rare = torch.cat(marks) if len(marks) == len(parts) else None
+        return cls(x, position, label, rare)[position.argsort()]
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, index: slice | Tensor) -> "Rows":
-        return Rows(self.x[index], self.position[index], self.label[index])
+        rare = None if self.rare is None else self.rare[index]
+        return Rows(self.x[index], self.position[index], self.label[index], rare)
 
     def with_values(self, x: Tensor) -> "Rows":
         """The same rows holding other values, such as their sources."""
         return replace(self, x=x)
 
     def cpu(self) -> "Rows":
-        return Rows(self.x.cpu(), self.position.cpu(), self.label.cpu())
+        rare = None if self.rare is None else self.rare.cpu()
+        return Rows(self.x.cpu(), self.position.cpu(), self.label.cpu(), rare)
 
     @cached_property
     def age(self) -> Tensor:
@@ -63,13 +69,16 @@ class Rows:
         return count - (count * ~goes_on).cummax(0).values
 
     def thinned(self, most: int, window: int = 1) -> "Rows":
-        """At most `most` rows, in evenly spread runs of `window` neighbours."""
+        """At most `most` rows, in evenly spread runs of `window` neighbours, and the rare ones."""
         if len(self) <= most:
             return self
         window = min(window, most)
         runs, device = most // window, self.x.device
         first = torch.arange(runs, device=device) * (len(self) - window) // max(runs - 1, 1)
-        return self[(first[:, None] + torch.arange(window, device=device)).flatten()]
+        index = (first[:, None] + torch.arange(window, device=device)).flatten()
+        if self.rare is not None:
+            index = torch.cat([index, self.rare.nonzero()[:, 0]]).unique()
+        return self[index]
 
     def broken(self, segments: int) -> "Rows":
         """The same rows in at least this many segments."""

@@ -21,6 +21,10 @@ to have a gradient, and too little to undo the fit."""
 
 TAIL_TERMS = 2 * (len(_TAIL_LEVELS) - 1)
 
+_MOST_TAIL_RISE = 8.0
+"""How far a map starts out taking its most extreme input beyond the last target. A rare, large
+event would otherwise cost more than all other rows together, and the fit would smear it."""
+
 _LEAST_GAP = 0.02
 """In deviations. Quantiles that coincide would otherwise ask for a step."""
 
@@ -69,6 +73,8 @@ class LearnedMap(Activation):
         knots = quantiles(x, self.levels).T
         gaps, rises = (points.diff(dim=1).clamp_min(_LEAST_GAP) for points in (knots, targets.T))
         a0 = 0.5 * (rises / gaps).amin(1, keepdim=True)
+        beyond = torch.maximum(x.amax(0) - knots[:, -1], knots[:, 0] - x.amin(0))
+        a0 = torch.minimum(a0, _MOST_TAIL_RISE / beyond[:, None].clamp_min(_LEAST_GAP))
         a = (rises - a0 * gaps) / 2
         centres = (knots[:, 1:] + knots[:, :-1]) / 2
         self.weight.copy_(torch.cat([a0.log(), a.log(), -gaps.log(), centres, 0 * a0], dim=1))

@@ -20,10 +20,11 @@ from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import thinned
 from nica_lightning.runs.sources import is_linear
+from nica_lightning.solvers.settings import STRETCHES
+from nica_lightning.solvers.stretches import mean_gain
 
 MOST_REFITS = 100
 _FEWEST_TESTED_ROWS, _MOST_TESTED_ROWS, _MOST_TESTED_SOURCES = 30, 5000, 50
-_STRETCHES = 30
 
 
 def assess(
@@ -98,15 +99,14 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     if not isinstance(model, Flow) or "gain_over_linear" in summary or not summary["normalised"]:
         return {}
     # Models that set redundant columns aside in different ways have densities in different units.
-    if len(rows) < _STRETCHES or len(model.scaling.scale) < len(model.scaling.shift):
+    if len(rows) < STRETCHES or len(model.scaling.scale) < len(model.scaling.shift):
         return {}
     settings = Flow("learned", n_components=len(model.order), max_depth=0)
     linear = refitter.refit(settings, WHOLE, 0, limited=False)
     assert isinstance(linear, Flow)
-    values = refitter.data.observations.values
-    ours, theirs = (each.in_chunks(each.log_prob, values, rows) for each in (model, linear))
-    gains = np.array([stretch.mean() for stretch in np.array_split(ours - theirs, _STRETCHES)])
-    mean, error = float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(_STRETCHES))
+    if not model.held_out:  # A model that an earlier release saved has never seen the test rows.
+        model.score_test_rows(refitter.data)
+    mean, error = mean_gain(model.held_out, linear.held_out)
     return {
         "gain_over_linear": mean,
         "gain_over_linear_se": error,

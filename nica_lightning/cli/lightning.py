@@ -19,6 +19,7 @@ from nica_lightning.runs import checkpoint, folder
 from nica_lightning.training.cluster import require_whole_job
 from nica_lightning.training.evaluate import evaluate, predict
 from nica_lightning.training.fit import fit
+from nica_lightning.training.report import read_summary
 from nica_lightning.training.trainer import has_own_environment, is_alone
 
 
@@ -64,7 +65,10 @@ def run(command: str, args: list[str]) -> None:
         if command == "predict":
             _predict(cli, str(path), contents, data)
         else:
-            print_figures(evaluate(command, contents, data, **cli.trainer_options()))
+            figures = evaluate(command, contents, data, **cli.trainer_options())
+            if "test_loss" in figures:
+                figures |= _held_out(str(path), contents, data)
+            print_figures(figures)
     except MisconfigurationException as error:
         raise NicaError(f"{error} Check the --trainer options.") from error
 
@@ -74,6 +78,15 @@ def _stored_data(spec: dict[str, Any], cli: CLI, flags: list[Option]) -> DataMod
     named = {flag.rpartition(".")[2].rstrip("+") for flag, _ in flags if flag.startswith("--data.")}
     changed = {key: value for key, value in cli.datamodule.arguments.items() if key in named}
     return registry.build("datamodules", spec | {"init_args": spec["init_args"] | changed})
+
+
+def _held_out(run: str, contents: dict[str, Any], data: DataModule) -> dict[str, float]:
+    """The loss of a run's own test rows from before its model was finished on them."""
+    found = contents["nica"]["structure"].get("findings", {}).get("test_log_likelihood")
+    then = read_summary(folder.folder_of(checkpoint.locate(run))).get("data_fingerprint")
+    if found is None or then is None or data.difference(then):
+        return {}
+    return {"test_loss": -found}
 
 
 def _predict(cli: CLI, run: str, contents: dict[str, Any], data: DataModule) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nica_lightning.errors import NicaError
 from nica_lightning.metrics.mcc import MCC, match
-from nica_lightning.observations import Data, thinned
+from nica_lightning.observations import Data, thinned, usable
 from nica_lightning.registry import Part
 from nica_lightning.theory import Theory
 
@@ -175,9 +175,10 @@ class Model(Part, LightningModule):
 
     @staticmethod
     def probe_rows(data: Data) -> np.ndarray:
-        """The training rows, or an even share of them where they are many."""
-        rows, most = data.rows["train"], 4096 if data.observations.are_images else 100_000
-        return data.observations.values[thinned(rows, most)]
+        """A table's usable rows or the training images; an even share, where they are many."""
+        if data.observations.are_images:
+            return data.observations.values[thinned(data.rows["train"], 4096)]
+        return data.observations.values[thinned(usable(data), 100_000)]
 
     def _latents(self, data: Data) -> Tensor:
         return torch.from_numpy(self.in_chunks(self.encode, self.probe_rows(data))).to(self.device)

@@ -14,13 +14,14 @@ from nica_lightning.networks import flow_network
 from nica_lightning.networks.dense import flow_activation
 from nica_lightning.networks.density import Density
 from nica_lightning.networks.scaling import Scaling
-from nica_lightning.observations import Data, thinned
+from nica_lightning.observations import Data, thinned, usable
 from nica_lightning.randomness import generator
 from nica_lightning.registry import Spec
 from nica_lightning.rows import Rows
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.fisher import FisherSolver
 from nica_lightning.solvers.ranks import Ranks
+from nica_lightning.solvers.stretches import by_stretch
 from nica_lightning.solvers.surface import SurfaceSolver
 from nica_lightning.sources.choice import Choices
 from nica_lightning.surfaces import preparation
@@ -64,6 +65,8 @@ class Flow(Model):
     surface: Surface | None
     density: Density
     evidence: list[dict[str, Any]]
+    held_out: list[float]
+    """The test rows' mean log-likelihood by stretch, from before the model was fitted to them."""
     _saved: dict[str, Any] | None
     dynamics: str | None = None  # For pickles of format 1.
 
@@ -118,6 +121,7 @@ class Flow(Model):
         super().__setstate__(state)
         if not hasattr(self, "surface"):  # A pickle of format 1 or 2.
             self.surface, self.evidence = None, []
+        self.held_out = state.get("held_out", [])
 
     def use_solver(self, wanted: bool) -> None:
         """Train by `make_solver`, one round an epoch, or else by Adam."""
@@ -172,13 +176,14 @@ class Flow(Model):
         self.scaling, self.evidence = scaling, evidence
         self.density.network.randomise()
         if self.density.reduction is not None:
-            self.density.reduction.fit(scaling(torch.tensor(self.probe_rows(data))))
+            self.density.reduction.fit(scaling(_some_rows(data, data.rows["train"])))
 
     def build(self, structure: dict[str, Any]) -> None:
         layout = dict(structure)
         (columns,), kept, sources = layout.pop("shape"), layout.pop("kept"), layout.pop("sources")
         self.findings = dict(layout.pop("findings", {}))
         self.evidence = list(layout.pop("evidence", []))
+        self.held_out = list(layout.pop("held_out", []))
         self.scaling = (Projection if layout.pop("projected", False) else Scaling)(columns, kept)
         self.chunk_rows = min(Model.chunk_rows, _CHUNK_VALUES // columns)
         surface = layout.pop("surface", None)
@@ -195,6 +200,7 @@ class Flow(Model):
             "sources": self.density.sources,
             "findings": self.findings,
             "evidence": self.evidence,
+            "held_out": self.held_out,
             **self.density.layout,
         }
 
@@ -214,9 +220,15 @@ class Flow(Model):
             )
         self.solver = None
         super().finish(data)
+        if not self.held_out:
+            self.score_test_rows(data)
+
+    def score_test_rows(self, data: Data) -> None:
+        """Record the figures of the test rows, which the model must not have been fitted to."""
         if self.density.network.onto and len(data.rows["test"]):
-            log_prob = self.in_chunks(self.log_prob, data.observations.values[data.rows["test"]])
+            log_prob = self.in_chunks(self.log_prob, data.observations.values, data.rows["test"])
             self.findings["test_log_likelihood"] = float(log_prob.mean())
+            self.held_out = by_stretch(torch.from_numpy(log_prob))
 
     # Using
 
@@ -311,9 +323,20 @@ class Flow(Model):
         )
         if stage == "fit":
             self.density.float()
-            self.findings, self._saved = {}, None
+            self.findings, self.held_out, self._saved = {}, [], None
+            if self.continued:  # A resumed run's weights are loaded after this.
+                self._follow(self.trainer.datamodule)  # type: ignore[attr-defined]
             if not self.automatic_optimization:
                 self.trainer.limit_train_batches = 1  # The solver holds the rows itself.
+
+    @torch.no_grad()
+    def _follow(self, data: Data) -> None:
+        """Move the linear reductions, which no solver trains, to a continued fit's rows."""
+        x = _some_rows(data, np.union1d(data.rows["train"], data.rows["val"]))
+        self.scaling.follow(x)
+        if self.density.reduction is not None:
+            scaled, front = self.scaled(x), self.density.front
+            self.density.reduction.follow(scaled if front is None else front.unmix(scaled)[0])
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
         self._saved = contents
@@ -336,9 +359,9 @@ class Flow(Model):
             self.trainer.should_stop = True  # The run has finished.
             return
         data: Data = self.trainer.datamodule  # type: ignore[attr-defined]
-        rows = {part: self._scaled_rows(data, index) for part, index in data.rows.items()}
         ranks = Ranks(self.global_rank, self.trainer.world_size)
-        self.solver = self.make_solver(rows, ranks, ranks.decide(generator().initial_seed))
+        seed = ranks.decide(generator().initial_seed)
+        self.solver = self.make_solver(self._parts(data), ranks, seed)
         if saved:  # Format 1 kept a solver's progress as an optimiser's state.
             self.solver.resume(saved.get("solver") or saved["optimizer_states"][0])
             self.trainer.should_stop |= self.solver.finished
@@ -357,8 +380,14 @@ class Flow(Model):
     def activity(self) -> str | None:
         return self.solver.activity if self.solver else None
 
+    def _parts(self, data: Data) -> dict[str, Rows]:
+        return {part: self._scaled_rows(data, index) for part, index in data.rows.items()}
+
     def _scaled_rows(self, data: Data, index: np.ndarray) -> Rows:
-        values, position = data.observations.values, torch.tensor(index, device=self.device)
+        values = data.observations.values
+        # A place is skipped at each break, so that the rows on its two sides are no neighbours.
+        skipped = np.searchsorted(data.observations.breaks, index, side="right")
+        position = torch.tensor(index + skipped, device=self.device)
         chunks = np.array_split(index, len(index) // self.chunk_rows + 1)
         parts = (self.scaling(torch.tensor(values[c], device=self.device)) for c in chunks)
         x = torch.cat([part.to(self.density.dtype) for part in parts])
@@ -372,17 +401,34 @@ class Flow(Model):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor | None:
         if self.solver is not None:
             self.solver.advance()
-            if isinstance(self.solver, SurfaceSolver):
-                self.surface, self.density = self.solver.surface, self.solver.density
+            self._take_parts(self.solver)
             # Lightning counts steps through its stand-in for an optimiser, which does nothing else.
             self.optimizers().step()  # type: ignore[union-attr]
             self.findings = self.solver.findings()
-            self.trainer.should_stop |= self.solver.finished
+            if self.solver.finished:  # In the same round, so that no checkpoint lies between.
+                self._conclude(self.solver, self.trainer.datamodule)  # type: ignore[attr-defined]
+                self.trainer.should_stop = True
             return None
         loss = -self.log_prob(batch["x"]).mean() * batch["weight"]
         # One `self.log` costs as much as the step itself, so the epoch's mean is kept by hand.
         self._loss_sum, self._steps = self._loss_sum + loss.detach(), self._steps + 1
         return loss
+
+    def _take_parts(self, solver: Solver) -> None:
+        if isinstance(solver, SurfaceSolver):
+            self.surface, self.density = solver.surface, solver.density
+
+    def _conclude(self, solver: Solver, data: Data) -> None:
+        """Score the model on the test rows, and only then fit it to all."""
+        self.score_test_rows(data)
+        if not data.lends_test_rows:
+            return
+        if isinstance(self.scaling, Projection) and isinstance(self.surface, Plane):
+            self.scaling.cpu().follow(_some_rows(data, usable(data)))
+            self.scaling.to(self.device)
+            solver.rows = self._parts(data)
+        solver.finish()
+        self._take_parts(solver)
 
     def on_train_epoch_end(self) -> None:
         if self.solver is not None:
@@ -409,3 +455,9 @@ class Flow(Model):
 
     def test_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         self.evaluate("test", batch)
+
+
+def _some_rows(data: Data, rows: np.ndarray) -> Tensor:
+    """Enough of `rows` for their principal components, in the data's units on the CPU."""
+    values = data.observations.values
+    return torch.tensor(values[preparation.sample(rows, values.shape[1])], dtype=torch.float64)

@@ -27,6 +27,19 @@ class Reduction(Dense):
         matrix = axes.T / variances.sqrt()[:, None]
         self.weight.copy_(torch.cat([matrix, -matrix @ x.double().mean(0)[:, None]], dim=1))
 
+    @torch.no_grad()
+    def follow(self, x: Tensor) -> None:
+        """Move to the plane of `x`. The kept outputs keep their mean and scale, and turn least."""
+        x = x.to(self.weight)
+        old = self.unmix(x)[0]
+        scale = self.weight[: self.kept, :-1].norm()
+        self.fit(x)
+        left, _, right = torch.linalg.svd((old - old.mean(0)).T @ self.unmix(x)[0])
+        kept = left @ right @ self.weight[: self.kept]
+        kept *= scale / kept[:, :-1].norm()
+        kept[:, -1] += old.mean(0)
+        self.weight[: self.kept] = kept
+
     def unmix(self, x: Tensor, rows: Rows | None = None) -> tuple[Tensor, Tensor]:
         y, logdet = super().unmix(x)
         return y[:, : self.kept], logdet + _log_normal(y[:, self.kept :].T)

@@ -80,6 +80,14 @@ class Scaling(nn.Module):
             scaling.shift = shift - shift[keep] @ scaling.restore
         return scaling
 
+    def follow(self, x: Tensor) -> None:
+        """Restore the columns that were set aside as the rows `x` on the CPU have them."""
+        if len(self.scale) < len(self.shift) and len(x) > len(self.scale):
+            z = self(x)
+            slopes = torch.linalg.pinv(z - z.mean(0)) @ (x - x.mean(0))
+            self.restore = slopes / self.scale[:, None]
+            self.shift = x.mean(0) - z.mean(0) @ slopes
+
     @property
     def logdet(self) -> Tensor:
         return -self.scale.log().sum()

@@ -20,7 +20,7 @@ from nica_lightning.models.base import Model
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.runs.folder import BEST, LAST
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Each format only adds entries with defaults, or new forms of one, so all are read unchanged."""
 _FOLDER_ATTRIBUTE = 0x10
 _HEADER: dict[str, Any] = {

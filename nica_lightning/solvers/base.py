@@ -33,6 +33,10 @@ class Solver:
         """Do one round."""
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """After the last round, and once the model has been scored, fit it to all the rows."""
+        raise NotImplementedError
+
     @property
     def finished(self) -> bool:
         """There is no round left to do."""

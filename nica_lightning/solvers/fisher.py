@@ -15,9 +15,10 @@ from nica_lightning.networks.density import Density
 from nica_lightning.observations import validation_start
 from nica_lightning.priors import Prior
 from nica_lightning.rows import Rows
-from nica_lightning.solvers import curvature, moves, settings
+from nica_lightning.solvers import bursts, curvature, moves, settings
 from nica_lightning.solvers.base import Solver
 from nica_lightning.solvers.candidates import Fit, depth_of, gain
+from nica_lightning.solvers.events import ready_for_events
 from nica_lightning.solvers.lbfgs import minimise
 from nica_lightning.solvers.likelihood import Likelihood, log_likelihoods, outputs
 from nica_lightning.solvers.ranks import Ranks
@@ -53,6 +54,8 @@ class FisherSolver(Solver):
             choices, max_depth = replace(choices, time=False), 0
         else:
             rows = without_ties(with_noise_floor(rows) if choices.time else rows)
+            rows, eventful = ready_for_events(rows)
+            choices = replace(choices, eventful=eventful)
         if density.sources**2 > settings.MOST_WEIGHTS_PER_ROW * len(rows["train"]):
             max_depth = 0
         super().__init__(density, rows, ranks)
@@ -103,6 +106,19 @@ class FisherSolver(Solver):
             self._tell(fits[-1])
         _restore(self.density, leader() or fits[-1], self.train.x)
 
+    @torch.no_grad()
+    def finish(self) -> None:
+        density, rows = self.density, Rows.joined(list(self.rows.values()))
+        trial = Trial("finishing on all rows", None, None, settings.FINAL_STEPS, "final")
+        self.work = density
+        for _ in range(settings.MOST_FINISHES if len(self.rows["test"]) else 0):
+            if self._optimise(density.layers, density.source_model, rows, trial):
+                break
+        if not density.depth and density.reduction is None and len(rows) >= settings.FEWEST_ROWS:
+            weight = density.dense_network.dense[-1].weight
+            weight.copy_(self.ranks.decide(lambda: _with_bursts_gathered(density, rows)))
+        self._fit_marginals(density, rows, trial)
+
     def findings(self) -> dict[str, Any]:
         if not self.finished:
             return {}
@@ -134,11 +150,17 @@ class FisherSolver(Solver):
         elif trial.scope == "sources" and len(layers) > 1:
             rows, layers = rows.with_values(outputs(layers[:-1], rows)), layers[-1:]
         settled = self._optimise(layers, density.source_model, rows, trial)
-        if final and density.dynamics is not None:
-            some = self.train.thinned(settings.START_ROWS)
-            self._optimise([], density.prior, some.with_values(outputs(layers, some)), trial)
+        if final:
+            self._fit_marginals(density, self.train, trial)
         complete = len(rows) >= len(self.train) and len(layers) == len(density.layers)
         return self.ranks.decide(lambda: self._scored(trial, rows, settled, complete))
+
+    def _fit_marginals(self, density: Density, rows: Rows, trial: Trial) -> None:
+        """With dynamics, the density of a row on its own has had no part in the fit so far."""
+        if density.dynamics is not None:
+            some = rows.thinned(settings.START_ROWS)
+            sources = some.with_values(outputs(density.layers, some))
+            self._optimise([], density.prior, sources, trial)
 
     def _start(self, trial: Trial) -> Fit:
         """The trial's first candidate. Its promise is negative if its move found no use for it."""
@@ -212,6 +234,19 @@ class FisherSolver(Solver):
             fit["dependence"], fit["chance"] = lagged_dependence(
                 outputs(layers, some).cpu(), some.cpu()
             )
+
+
+def _with_bursts_gathered(density: Density, rows: Rows) -> Tensor:
+    """The weight `[W | b]` of a linear model's last layer, after `bursts.gathering`."""
+    weight = density.dense_network.dense[-1].weight.cpu().double()
+    some = rows.thinned(settings.BURST_VALUES // density.sources, settings.BURST_WINDOW)
+    sources = outputs(density.layers, some).cpu().double()
+    change = bursts.gathering(sources.numpy(), weight[:, :-1].inverse().numpy())
+    if change is not None:
+        median, matrix = sources.median(0).values, torch.from_numpy(change)
+        weight = matrix @ weight
+        weight[:, -1] += median - matrix @ median
+    return weight
 
 
 def _describe(density: Density) -> Fit:

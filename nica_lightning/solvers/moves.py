@@ -44,7 +44,7 @@ def simpler(fit: Fit, choices: Choices, max_depth: int) -> dict[str, Move]:
         ways["trying a kinked prior"] = partial(change_prior, prior="learned_kinked")
     if depth_of(fit):
         ways["trying a plain prior"] = partial(change_prior, prior=choices.prior_for(dynamics))
-    if depth_of(fit) and dynamics:
+    if depth_of(fit) and (dynamics or choices.eventful):
         ways["trying a Laplace prior"] = partial(change_prior, prior="laplace")
     if 0 < depth_of(fit) < max_depth and dynamics:
         ways["trying symmetric sources"] = partial(

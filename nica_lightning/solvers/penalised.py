@@ -1,7 +1,7 @@
 """Likelihood plus a weight times C_OCT, by Adam from a searched start."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _SCORED_ROWS = 4096  # Enough to rank rounds; each row costs a Jacobian.
 _SPIKE_NATS = 100.0  # The most that a row counts above the median, or one would choose the round.
 _FIRST_WEIGHT = 0.05  # Of λ. The whole of it from the first step would pin the start.
 _WARM_UP, _DECAY = 0.04, 2 / 3  # The shares of the steps in which Adam's rate rises, and falls.
+_FINISHING_RATE = 0.05  # Of the highest: about that of the last round, whose result must last.
 _LONGEST_GRADIENT = 5.0  # A row near a pole must not throw the weights away.
 
 
@@ -106,7 +107,7 @@ class PenalisedSolver(Solver):
     def advance(self) -> None:
         progress = self.progress
         if progress["started"]:
-            self._descend()
+            self._descend(self.schedule, self.rows["train"].x, self.progress)
             self._keep_if_best()
         else:
             self._race()
@@ -117,13 +118,23 @@ class PenalisedSolver(Solver):
             )
             self.density.load_state_dict(progress["best"])
 
+    def finish(self) -> None:
+        """One more round, at a low rate that falls to zero, if any rows were held out."""
+        if len(self.rows["val"]) or len(self.rows["test"]):
+            rows = Rows.joined(list(self.rows.values())).x
+            if self.density.reduction is not None:
+                self.density.reduction.follow(rows)
+            rate = _FINISHING_RATE * self.schedule.lr
+            schedule = replace(self.schedule, ramp=0.0, steps=_ROUND_STEPS, lr=rate)
+            self._descend(schedule, rows, {"seed": self.progress["seed"], "step": 0})
+
     def _race(self) -> None:
         ends = []
         for weights in self.ranks.decide(self._starts):
             self.density.load_state_dict(weights)
             self.progress["step"] = 0
             self._keep_if_best()
-            self._descend()
+            self._descend(self.schedule, self.rows["train"].x, self.progress)
             ends.append((self._keep_if_best(), self._weights(), self.progress.pop("adam")))
         _, weights, adam = min(ends, key=lambda end: end[0])
         self.density.load_state_dict(weights)
@@ -155,16 +166,13 @@ class PenalisedSolver(Solver):
         loss = torch.cat(losses).nan_to_num(math.inf, math.inf, math.inf)
         return float(loss.clamp_max(loss.median() + _SPIKE_NATS).mean())
 
-    def _descend(self) -> None:
-        rng = np.random.default_rng([self.progress["seed"], 1, self.progress["step"]])
-        schedule, train = self.schedule, self.rows["train"].x
+    def _descend(self, schedule: Schedule, train: Tensor, progress: dict[str, Any]) -> None:
+        rng = np.random.default_rng([progress["seed"], 1, progress["step"]])
         learned = [p for p in self.density.parameters() if p.requires_grad]
         adam = torch.optim.Adam(learned, betas=(0.9, 0.99), fused=True)
-        if "adam" in self.progress:
-            adam.load_state_dict(self.progress["adam"])
-        steps = range(
-            self.progress["step"], min(self.progress["step"] + _ROUND_STEPS, schedule.steps)
-        )
+        if "adam" in progress:
+            adam.load_state_dict(progress["adam"])
+        steps = range(progress["step"], min(progress["step"] + _ROUND_STEPS, schedule.steps))
         size = min(schedule.batch_size, len(train))
         for step in steps:
             batch = self.density.reduced(train[rng.choice(len(train), size, replace=False)])
@@ -178,7 +186,7 @@ class PenalisedSolver(Solver):
             adam.param_groups[0]["lr"] = schedule.lr_at(step)
             adam.step()
         adam.zero_grad()
-        self.progress.update(step=steps.stop, adam=adam.state_dict())
+        progress.update(step=steps.stop, adam=adam.state_dict())
 
     def _gradient(self, learned: list[torch.nn.Parameter], batch: Tensor, weight: float) -> Tensor:
         """Of the batch's mean loss, flat. Each rank does its share, in parts of bounded size."""

@@ -107,6 +107,12 @@ class Search:
                 yield from self._grow(self.leader)
             for name, move in moves.simpler(self.leader, self.choices, self.max_depth).items():
                 yield from self._contest(Trial(name, self.leader, move, settings.PROBE_STEPS))
+        elif self.choices.free and self.choices.eventful and depth_of(self.leader):
+            # A sensor that stretches its tails makes events of Laplace sources.
+            move = partial(moves.change_prior, prior="laplace")
+            yield from self._contest(
+                Trial("trying a Laplace prior", self.leader, move, settings.PROBE_STEPS)
+            )
         if depth_of(self.leader) > 1:
             move, steps = moves.extend_tails, settings.SETTLING_STEPS
             refined = yield Trial("refining the maps", self.leader, move, steps)
@@ -140,7 +146,9 @@ class Search:
                 "linear model", fit, moves.by_spectra, settings.PROBE_STEPS, "probe"
             )
             fit = max(fit, other, key=lambda each: each["trained"])
-        return (yield Trial("linear model", fit, None, settings.LINEAR_STEPS))
+        fit = yield Trial("linear model", fit, None, settings.LINEAR_STEPS)
+        # A resting source is hundreds of times smaller than at its start, which takes many steps.
+        return (yield from self._settle(fit)) if choices.eventful else fit
 
     def _offer(self, fit: Fit) -> bool:
         depth, leading = depth_of(fit), depth_of(self.leader)

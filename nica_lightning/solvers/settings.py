@@ -50,6 +50,8 @@ START_ROWS, DIRECTION_ROWS, DEPENDENCE_ROWS = 5000, 2000, 10_000
 """For FastICA and quantiles, for the score test, and for the dependence between sources."""
 WINDOW, SEARCH_WINDOW = 200, 1000
 """Subsamples take runs of this many neighbours: longer than a variance's memory, yet many."""
+BURST_VALUES, BURST_WINDOW = 5_000_000, 5000
+"""Bursts are sought among so many values at most, in runs far longer than a burst."""
 LEAST_SEGMENTS = 12
 """A segment's first rows are not predicted. With few segments, a fit learns those by heart."""
 
@@ -61,6 +63,8 @@ SETTLING_STEPS, MOST_SETTLINGS = 60, 10
 """A promising model goes on in runs of this many steps, and is checked after each."""
 LINEAR_STEPS, FINAL_STEPS, BASELINE_STEPS = 30, 30, 12
 """The first linear model, the winner on all rows, and the linear model it is compared with."""
+MOST_FINISHES = 4
+"""Runs of `FINAL_STEPS` on all rows. One settles, unless the search's rows missed some events."""
 TOLERANCE, PATIENCE = 2e-4, 5
 """A loss has settled when `PATIENCE` steps together gain less than this for each source."""
 FINAL_TOLERANCE = 5e-5
@@ -132,8 +136,6 @@ LATENT_GAIN = 0.5
 yet to learn. A source that can be recovered gains a nat or more."""
 RESTART_GAIN, MOST_RESTARTS = 0.3, 3
 """A probe starts again from its own sources while that gains more than chance does."""
-STALE_NOISE = 4.0
-"""Times its earlier variance: noise at which a continued fit's plane no longer suits the rows."""
 BLURRED_GAIN = 0.05
 """For each source, what a learned prior must gain in a linear model of a VAE's latents. Noise and
 the VAE's own distortion give Laplace sources up to 0.03, and blocks fitted under a learned prior

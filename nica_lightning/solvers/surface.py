@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from nica_lightning.solvers.surface_search import (
     SurfaceFit,
     SurfaceSearch,
     described,
+    followed,
     restored,
 )
 from nica_lightning.solvers.ties import without_ties
@@ -94,6 +96,16 @@ class SurfaceSolver(Solver):
         if self.flow is not None:  # Its first round too, or a new surface would have no flow yet.
             self.flow.advance()
             self.progress["flow"] = self.flow.progress
+
+    def finish(self) -> None:
+        assert self.flow is not None
+        flow = self.flow
+        if self.surface is not None:
+            x = torch.cat(list(_searched(self.rows).values()))
+            with seeded(self.progress["seed"] + len(self.progress["done"])):
+                moved = self.ranks.decide(partial(followed, described(self.surface), x))
+            flow = self._flow_on(moved)
+        flow.finish()
 
     def findings(self) -> dict[str, Any]:
         if self.flow is None or not self.finished:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 from torch import Tensor
 
-from nica_lightning.errors import warn
 from nica_lightning.randomness import drawing, generator
 from nica_lightning.solvers import settings, variational
 from nica_lightning.solvers.stretches import by_stretch, mean_gain
@@ -86,15 +85,9 @@ class SurfaceSearch:
         return flat
 
     def continued(self, earlier: SurfaceFit) -> Plan:
-        """Move a curved surface to new rows. A plane stays, so that its sources keep their span."""
-        if isinstance(plane := restored(earlier, self.channels), Plane):
-            if plane.split(self.x["train"])[1].square().mean() > settings.STALE_NOISE:
-                warn(
-                    "These rows lie much further from the earlier fit's plane than its own did, "
-                    "and a continued fit keeps that plane. Fit them anew to explain them."
-                )
-            return earlier
-        return (yield Job("following the data", partial(self._follow, earlier)))
+        """Move a surface to new rows."""
+        x = torch.cat([self.x["train"], self.x["val"]])
+        return (yield Job("following the data", partial(followed, earlier, x)))
 
     def plane(self, k: int) -> SurfaceFit:
         return described(Plane.fitted(torch.cat([self.x["train"], self.x["val"]]), k))
@@ -135,9 +128,6 @@ class SurfaceSearch:
             self.findings["nonlinearity_helped"] = mean > 2 * error
         surface = restored(final, self.channels)
         assert isinstance(surface, Curved)
-        return self._with_tails(surface)
-
-    def _with_tails(self, surface: Curved) -> SurfaceFit:
         surface.fit_tails(torch.cat([self.x["train"], self.x["val"]]))
         return described(surface)
 
@@ -224,13 +214,6 @@ class SurfaceSearch:
         variational.train(surface, x, steps, settings.SURFACE_RATE, generator())
         return self._scored(surface)
 
-    def _follow(self, earlier: SurfaceFit) -> SurfaceFit:
-        surface = restored(earlier, self.channels)
-        assert isinstance(surface, Curved)
-        steps, rate = settings.SURFACE_PROBE_STEPS, settings.FOLLOWING_RATE
-        variational.train(surface, self.x["train"], steps, rate, generator())
-        return self._with_tails(surface)
-
     def _scored(self, surface: Surface) -> SurfaceFit:
         val, test = (
             self.x[part][:: len(self.x[part]) // settings.SCORED_ROWS + 1]
@@ -240,6 +223,18 @@ class SurfaceSearch:
         found = described(surface)
         found["val"], found["test"] = map(by_stretch, scores.split([len(val), len(test)]))
         return found
+
+
+def followed(earlier: SurfaceFit, x: Tensor) -> SurfaceFit:
+    """The surface moved to the rows `x`, to which it gives nearly the coordinates that it did."""
+    surface = restored(earlier, x.shape[1])
+    if isinstance(surface, Plane):
+        return described(surface.moved_to(x))
+    assert isinstance(surface, Curved)
+    steps = settings.SURFACE_PROBE_STEPS
+    variational.train(surface, x, steps, settings.FOLLOWING_RATE, generator())
+    surface.fit_tails(x)
+    return described(surface)
 
 
 def described(surface: Surface) -> SurfaceFit:

@@ -33,6 +33,7 @@ class Choices:
         labels: The number of labels, or 0.
         blurred: The rows are a VAE's latents, so their shapes are not quite the sources' own.
         plain: The search has ruled out a learned prior.
+        eventful: Some source is at rest between rare, large events.
     """
 
     prior: Spec
@@ -40,6 +41,7 @@ class Choices:
     labels: int
     blurred: bool = False
     plain: bool = False
+    eventful: bool = False
 
     @property
     def free(self) -> bool:
@@ -47,8 +49,12 @@ class Choices:
         return self.prior == "auto" and not self.plain
 
     def prior_for(self, dynamics: dict[str, Any] | None) -> Spec:
-        """The prior to start with. Innovations may be Gaussian, which Student's t includes."""
-        plain = {"class_path": "student_t", "init_args": {"df": None}} if dynamics else "laplace"
+        """The prior to start with. Innovations may be Gaussian, which Student's t includes.
+
+        It suits events too. Under Laplace they cost so much that blocks gain by squashing them.
+        """
+        student = {"class_path": "student_t", "init_args": {"df": None}}
+        plain = student if dynamics or self.eventful else "laplace"
         return plain if self.prior == "auto" else self.prior
 
     def shown(self, s: Tensor, rows: Rows) -> dict[str, Any]:

@@ -20,6 +20,8 @@ _LEAST_NOISE = 1e-6
 _CLEAR = 3.0
 """The weakest factor stands clear if it has this many times the variance of the strongest
 direction of the noise. Stock returns and EEG, whose spectra fall smoothly, give under 2."""
+_VERY_CLEAR = 100.0
+"""The same where only two directions are left for noise: two sources are often alike in size."""
 _AMPLE = 10
 """A model that puts fewer constraints on the covariance can meet them by chance, even with a
 source for each channel. It counts only if its factors stand clear."""
@@ -52,9 +54,9 @@ def _constraints(m: int, k: int) -> int:
     return ((m - k) ** 2 - m - k) // 2
 
 
-def _stand_clear(z: np.ndarray, k: int) -> bool:
+def _stand_clear(z: np.ndarray, k: int, margin: float = _CLEAR) -> bool:
     variances = randomized_svd(z, k + 1, random_state=0)[1] ** 2
-    return bool(variances[k - 1] > _CLEAR * variances[k])
+    return bool(variances[k - 1] > margin * variances[k])
 
 
 def held_out_scores(
@@ -65,9 +67,10 @@ def held_out_scores(
     Among few channels, the better of two kinds of noise counts: each channel's own, and noise that
     is alike in all once they are multiplied by the matrix `metric`. The second needs
     fewer channels to be told from a source. The last entry is then for a source for each channel.
+    A wide table has an empty `metric`.
     """
     n, m = z.shape
-    if is_wide(n, m):
+    if not metric.size:
         # The strongest of many factors are nearly those of a smaller model.
         loadings, noise = _factors(z, max(min(MOST_CHANNELS, m // 2, n // 3), 1))
         return {
@@ -75,12 +78,12 @@ def held_out_scores(
             for k in range(1, len(loadings) + 1)
         }
     scores, root = {}, _root(z)
-    for k in [*range(1, m - 2), m]:
+    for k in [*range(1, m - 1), m]:
         options, ample = [], k == m or _constraints(m, k) >= _AMPLE
-        if ample or _stand_clear(root @ metric, k):
+        if ample or _stand_clear(root @ metric, k, _CLEAR if k < m - 2 else _VERY_CLEAR):
             alike = PCA(k, svd_solver="full").fit(root @ metric * math.sqrt(1 - 1 / len(root)))
             options.append(alike.score_samples(held_out @ metric) + np.linalg.slogdet(metric)[1])
-        if is_testable(m, k):
+        if is_testable(m, k) and k < m - 2:
             loadings, noise = _factors(root, k)
             if ample or _stand_clear(root / np.sqrt(noise), k):
                 options.append(_score(held_out, loadings, noise))

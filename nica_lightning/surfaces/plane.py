@@ -17,7 +17,8 @@ class Plane(Surface):
     """The first principal components are the coordinates, and the others the noise.
 
     The noise is multivariate Student-t with its full covariance. So a plane loses nothing to a
-    curved rival because the channels' noise is correlated, or has heavy tails.
+    curved rival because the channels' noise is correlated, or has heavy tails. In a plane
+    that has moved, the coordinates' `axes` span those components without being orthogonal.
     """
 
     mean: Tensor
@@ -43,6 +44,23 @@ class Plane(Surface):
         plane.degrees = max(options, key=lambda each: float(_student(noise, each).sum())).clone()
         return plane
 
+    def moved_to(self, x: Tensor) -> "Plane":
+        """The plane of the rows `x`, with the coordinates that come nearest to this one's.
+
+        They get the mean and the covariance that these have on `x`, and are turned to agree with
+        them (orthogonal Procrustes). A flow on the old coordinates then suits the new ones.
+        """
+        plane, k = Plane.fitted(x, self.sources), self.sources
+        old, new = self.encode(x), plane.encode(x)
+        centre = old.mean(0)
+        variances, axes = torch.linalg.eigh(torch.atleast_2d(old.T.cov(correction=0)))
+        root = axes * variances.clamp_min(_LEAST_VARIANCE * variances[-1]).sqrt() @ axes.T
+        left, _, right = torch.linalg.svd(new.T @ (old - centre) @ root)
+        unmixing = plane.axes[:, :k] / plane.deviations[:k] @ left @ right @ root
+        plane.axes[:, :k] = unmixing * plane.deviations[:k]
+        plane.mean = plane.decode(-centre[None])[0]
+        return plane
+
     def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The coordinates `(n, sources)` and the noise `(n, channels − sources)`, both white."""
         white = (x.double() - self.mean) @ (self.axes / self.deviations)
@@ -56,11 +74,13 @@ class Plane(Surface):
         if noisy:
             squares = torch.distributions.Chi2(self.degrees.cpu()).sample((len(z), 1)).to(z)
             noise = torch.randn(noise.shape).to(z) * ((self.degrees - 2) / squares).sqrt()
-        return torch.cat([z, noise], dim=1).double() @ (self.axes * self.deviations).T + self.mean
+        mixing = torch.linalg.inv_ex(self.axes / self.deviations).inverse
+        return torch.cat([z, noise], dim=1).double() @ mixing + self.mean
 
     def log_prob(self, x: Tensor, prior: LogDensity, quick: bool = False) -> Tensor:
         z, noise = self.split(x)
-        return prior(z) + _student(noise, self.degrees) - self.deviations.log().sum()
+        logdet = torch.linalg.slogdet(self.axes).logabsdet - self.deviations.log().sum()
+        return prior(z) + _student(noise, self.degrees) + logdet
 
 
 def _student(white: Tensor, degrees: Tensor) -> Tensor:

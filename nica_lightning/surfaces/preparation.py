@@ -7,7 +7,7 @@ import torch
 
 from nica_lightning.errors import require, warn
 from nica_lightning.networks.scaling import Scaling
-from nica_lightning.observations import Data, thinned, validation_start
+from nica_lightning.observations import Data, thinned, usable
 from nica_lightning.surfaces import factors
 from nica_lightning.surfaces.projection import Projection
 
@@ -23,6 +23,9 @@ _LEAST_SIZE = 1e-4
 """Of the largest. Columns that differ by more share no unit, and would only lose precision."""
 _LEAST_GAIN = 0.01
 """In nats a row. A further factor must gain this on held-out rows, and two standard errors."""
+_FOLDS, _BLOCK_ROWS, _FEWEST_BLOCKS = 3, 32, 20
+"""Blocks are shorter than a brief source, yet long enough that most rows have no neighbour among
+the fitted ones. A short table has shorter ones, so that each fold gets this many."""
 
 
 class Prepared(NamedTuple):
@@ -59,13 +62,18 @@ def prepare(data: Data, wanted: int | str | None, mode: str, searching: bool) ->
     return prepared
 
 
+def sample(rows: np.ndarray, columns: int) -> np.ndarray:
+    """Those of `rows` from which principal components are taken."""
+    return thinned(rows, min(_MOST_ROWS, max(_MOST_VALUES // columns, _FEWEST_ROWS)))
+
+
 def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
     """The scaling under which principal components hold `sources`, or as many as the data shows.
 
     Only in the mode `each` are the columns weighted.
     """
     values, fitted = data.observations.values, np.union1d(data.rows["train"], data.rows["val"])
-    rows = thinned(fitted, min(_MOST_ROWS, max(_MOST_VALUES // values.shape[1], _FEWEST_ROWS)))
+    rows = sample(fitted, values.shape[1])
     wide = factors.is_wide(len(rows), values.shape[1])
     if wide:
         z, shift, deviation = _standardised(values[rows])
@@ -75,12 +83,12 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
         z, spread = scaling(torch.tensor(values[rows])).numpy(), scaling.scale.numpy()
     spread, evidence = spread / np.median(spread), list[dict[str, Any]]()
     if sources is None:
-        held_out = np.isin(rows, data.rows["val"])
-        if held_out.sum() < 2:
-            held_out = np.arange(len(rows)) >= validation_start(len(rows))
         require(len(rows) >= 14, "There are too few rows to choose n_components. Give a number.")
-        metric = np.empty(0) if wide else _metric(scaling)
-        sources, evidence = _count(z[~held_out], z[held_out], metric)
+        every = values[sample(usable(data), values.shape[1])]
+        if wide:
+            sources, evidence = _count(_standardised(every)[0], np.empty(0))
+        else:
+            sources, evidence = _count(scaling(torch.tensor(every)).numpy(), _metric(scaling))
         if wide and sources == len(evidence):
             warn(f"There may be more sources than the {sources} that auto tries on this table.")
     weighted = mode == "each" and sources < z.shape[1]
@@ -118,16 +126,27 @@ def _metric(scaling: Scaling) -> np.ndarray:
     return left * values.clip(_LEAST_SIZE * values[0])
 
 
-def _count(
-    z: np.ndarray, held_out: np.ndarray, metric: np.ndarray
-) -> tuple[int, list[dict[str, Any]]]:
-    """The fewest factors that explain `held_out` as well as any number does, and the scores."""
-    scores = factors.held_out_scores(z - z.mean(0), held_out - z.mean(0), metric)
+def _count(z: np.ndarray, metric: np.ndarray) -> tuple[int, list[dict[str, Any]]]:
+    """The fewest factors that no larger number beats on held-out rows, and the scores.
+
+    Every row is held out once, in short blocks, so that a brief source is both fitted and scored.
+    """
+    block = min(_BLOCK_ROWS, max(len(z) // (_FOLDS * _FEWEST_BLOCKS), 1))
+    fold = np.arange(len(z)) // block % _FOLDS
+    by_fold = []
+    for held_out in (fold == i for i in range(_FOLDS)):
+        centred = z - z[~held_out].mean(0)
+        by_fold.append(factors.held_out_scores(centred[~held_out], centred[held_out], metric))
+    tried = [k for k in by_fold[0] if all(k in scores for scores in by_fold)]
+    scores = {k: np.concatenate([each[k] for each in by_fold]) for k in tried}
     best = max(scores.values(), key=np.mean)
 
+    def beats(more: int, fewer: int) -> bool:
+        gain = scores[more] - scores[fewer]
+        return bool(gain.mean() > max(_LEAST_GAIN, 2 * gain.std() / np.sqrt(len(gain))))
+
     def suffices(k: int) -> bool:
-        loss = best - scores[k]
-        return bool(loss.mean() <= max(_LEAST_GAIN, 2 * loss.std() / np.sqrt(len(loss))))
+        return not any(beats(more, k) for more in scores if more > k)
 
     evidence = [
         {"model": "linear", "n_components": k, "log_likelihood": float((each - best).mean())}

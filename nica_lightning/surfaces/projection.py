@@ -47,6 +47,25 @@ class Projection(Scaling):
         projection.noise = (projection.scale[0] * _LEAST_SINGULAR).clamp_min(math.sqrt(variance))
         return projection
 
+    def follow(self, x: Tensor) -> None:
+        """Turn the components as little as brings them into the span of those of the rows `x`."""
+        varies = self.unit > 0
+        mean = x.mean(0)
+        z = ((x - mean)[:, varies] / self.unit[varies]).numpy()
+        new = Projection.onto(z, mean.numpy(), self.unit.numpy(), len(self.scale))
+        # Where few rows show fewer components than there were, the old ones fill the basis.
+        old, basis = ((each.restore[:, varies] / self.unit[varies]) for each in (self, new))
+        if missing := len(old) - len(basis):
+            rest = old - old @ basis.T @ basis
+            basis = torch.cat([basis, torch.linalg.svd(rest, full_matrices=False).Vh[:missing]])
+        left, _, right = torch.linalg.svd(old @ basis.T)
+        basis = left @ right @ basis
+        centre = self(mean[None])[0]
+        self.project[varies] = (basis / self.unit[varies]).T
+        self.restore[:, varies] = basis * self.unit[varies]
+        self.shift = mean - (centre * self.scale) @ self.restore
+        self.noise = new.noise
+
     @property
     def logdet(self) -> Tensor:
         return super().logdet - self.unit.where(self.unit > 0, 1).log().sum()
