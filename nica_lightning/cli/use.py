@@ -104,8 +104,6 @@ def _followers(
         else:
             warn(str(found))
         followers.update(found.followers)
-    if followers and fitted.model.summary().get("dynamics"):
-        references.warn_of_leak(sources[good], rows.values[good], sorted(followers))
     return sorted(followers)
 
 

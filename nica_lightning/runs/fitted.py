@@ -173,7 +173,7 @@ class Fitted:
     def checked(self, rows: Observations) -> Observations:
         """`rows`, after a warning of any that lie far outside the fitted ones."""
         if not rows.are_images and self.profile and not np.isinf(rows.values).any():
-            self.profile.warn_if_far(rows.values, self.columns, is_linear(self.model))
+            self.profile.check(rows.values, self.columns, is_linear(self.model))
         return rows
 
     def read_whole(self, data: Any) -> tuple[Channels | None, Observations]:
