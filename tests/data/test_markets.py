@@ -5,9 +5,11 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nica_lightning.data.stocks import Stocks, datamodule
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.errors import NicaError, NicaWarning, muted
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -107,6 +109,74 @@ def test_a_split_and_a_code_are_named(read):
     with pytest.warns(NicaWarning, match="999.99 in 'C'"):
         assert np.isnan(read(prices).values).sum() == 12
     assert np.isnan(read(prices, na_values=999.99).values).sum() == 12
+
+
+@given(
+    price=st.sampled_from([9.99, 99.99, 999.99, 9999.0]),
+    start=st.integers(1, 290),
+    days=st.integers(1, 150),
+)
+def test_a_price_spelled_with_nines_is_a_price_among_its_like(price, start, days):
+    """The stock passes through it, and may stay there, as under a takeover bid."""
+    walk = PRICES["A"].to_numpy() * price / PRICES["A"].iloc[start]
+    walk[start] = price
+    held = np.concatenate([walk[:start], np.full(days, price), walk[start + 1 :]])[:300]
+    prices = PRICES.assign(A=held)
+    assert_returns(Stocks().read_input(prices, list(prices)), prices)
+
+
+@pytest.mark.parametrize("price", [9.99, 99.99])
+@pytest.mark.parametrize("factor", [0.3, 0.7, 1.5, 3])
+@pytest.mark.parametrize("rows", [slice(100, 101), slice(100, 250), slice(200, None), slice(50)])
+def test_a_leap_to_an_everyday_price_is_true(price, factor, rows):
+    prices = PRICES * price * factor / 100
+    prices.iloc[rows, 0] = price
+    assert_returns(Stocks().read_input(prices, list(prices)), prices)
+
+
+@pytest.mark.parametrize(
+    ("code", "rows"),
+    [(9999, [0, 1, 2]), (999.9, [299]), (999, [50]), (9.99, [9, 50, 51, 90]), (555, [9, 50, 90])],
+)
+def test_a_code_lies_far_from_the_days_around_it(read, code, rows):
+    prices, expected = PRICES.copy(), PRICES.copy()
+    prices.iloc[rows, 1] = code
+    expected.iloc[rows, 1] = np.nan
+    with pytest.warns(NicaWarning, match=f"{code} in 'B'"):
+        assert_returns(read(prices), expected)
+    assert_returns(read(prices, na_values=code), expected)
+    for none in ([], "[]"):
+        with muted():
+            assert_returns(read(prices, na_values=none), prices)
+            assert_returns(Stocks(na_values=none).read_input(prices, list(prices)), prices)
+
+
+@pytest.mark.parametrize(
+    ("crash", "rally", "day"), [(0.1, 10, 200), (0.04, 9, 101), (0.01, 12, 150)]
+)
+def test_a_crash_is_no_glitch_though_a_rally_follows(read, crash, rally, day):
+    prices = PRICES.copy()
+    prices.iloc[100:, 0] *= crash
+    prices.iloc[day:, 0] *= rally
+    with pytest.warns(NicaWarning, match="'A' jumps.* 2 time.*true move"):
+        assert_returns(read(prices), prices)
+
+
+def test_a_glitch_does_not_take_a_crash_with_it(read):
+    prices = PRICES.copy()
+    prices.iloc[20:80, 0] /= 100
+    prices.iloc[80, 0] = np.nan  # The way back is hidden in a gap.
+    prices.iloc[200:, 0] /= 12
+    with pytest.warns(NicaWarning, match="'A' jumps"):
+        found = read(prices).values[:, 0]
+    assert np.flatnonzero(np.isnan(found)).tolist() == [19, 79, 80]
+    assert found[199] == pytest.approx(-np.log(12), abs=0.05)
+
+
+def test_na_values_hold_for_a_download(monkeypatch):
+    monkeypatch.setattr(datamodule, "download", lambda tickers, *_: PRICES[tickers])
+    found = Stocks(tickers="a,b", na_values=PRICES["B"].iloc[5]).read()
+    assert np.argwhere(np.isnan(found.values)).tolist() == [[4, 1], [5, 1]]
 
 
 def test_tickers_without_prices_are_left_out(read):

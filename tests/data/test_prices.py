@@ -116,6 +116,65 @@ def test_prices_that_are_not_positive(tmp_path):
         read(tmp_path, RETURNS.to_csv())
 
 
+CRSP = LONG.assign(PRC=LONG["Adj Close"] * np.resize([1, -1, -1], len(LONG)), PERMNO=0)
+CRSP["PERMNO"] = CRSP["Ticker"].map({"AAPL": 14593, "LOW": 61399, "OPEN": 20111})
+SPLIT = np.where(CRSP["Date"] < DATES[4], 2, 1)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CRSP[["PERMNO", "Date", "PRC"]],
+        CRSP[["PERMNO", "Date", "PRC"]].rename(columns=str.lower),
+        CRSP[["PERMNO", "Date", "PRC"]].set_axis(["PERMNO", "DlyCalDt", "DlyPrc"], axis=1),
+        CRSP[["PERMNO", "Date", "Ticker", "PRC"]].assign(SHRCD=11, VOL=5, SHROUT=9, RET="C"),
+        CRSP[["PERMNO", "Date"]].assign(PRC=CRSP["PRC"] * SPLIT, CFACPR=SPLIT),
+    ],
+)
+def test_crsps_negative_prices_are_midpoints(tmp_path, table):
+    (tmp_path / "each").mkdir()
+    for permno, rows in table.groupby(table.columns[0]):
+        rows.to_csv(tmp_path / f"each/{permno}.csv", index=False, date_format="%Y%m%d")
+    whole = read(tmp_path, table.to_csv(index=False, date_format="%Y%m%d"))
+    joined = Stocks(str(tmp_path / "each"), tickers="14593,61399,20111").read()
+    for found in (whole, joined):
+        assert found.columns == ["14593", "61399", "20111"]
+        np.testing.assert_allclose(found.values, RETURNS, atol=1e-12)
+
+
+def test_midpoints_under_other_names_are_known_by_their_neighbours(tmp_path):
+    signs = np.ones(PRICES.shape)
+    signs[[2, 5, 3, 4], [0, 0, 2, 2]] = -1
+    with pytest.warns(NicaWarning, match="'AAPL', 'OPEN' lie in line"):
+        assert_returns(read(tmp_path, (PRICES * signs).to_csv()))
+    for negative in (-1.0, PRICES * -2):  # A code, or as when oil closed below zero.
+        with pytest.warns(NicaWarning, match="count as gaps"):
+            found = Stocks().read_input(
+                pd.concat([PRICES.mask(signs < 0, negative), PRICES.shift(20, "D")]), TICKERS
+            )
+        assert np.isnan(found.values).sum() == 7
+
+
+def test_the_sheet_of_prices_is_found_or_chosen(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "p.xlsx") as book:
+        pd.DataFrame({"Stock": TICKERS, "Shares": 5}).to_excel(book, sheet_name="Holdings")
+        PRICES.to_excel(book, sheet_name="Prices")
+    assert_returns(Stocks(str(path)).read())
+    with pd.ExcelWriter(path) as book:
+        (PRICES + 50).to_excel(book, sheet_name="Highs")
+        PRICES.to_excel(book, sheet_name="Prices")
+    with pytest.warns(NicaWarning, match="reading 'Highs'.*--data.sheet"):
+        Stocks(str(path)).read()
+    assert_returns(Stocks(str(path), sheet="Prices").read())
+    assert_returns(Stocks(sheet="prices").read_input(path, TICKERS))
+
+
+def test_two_digit_years_stay_in_order(tmp_path):
+    prices = PRICES.set_axis(pd.date_range("1965", periods=8, freq="YE", name="Date"))
+    found = read(tmp_path, prices.to_csv(date_format="%m/%d/%y"))
+    assert list(found.labels) == list(prices.index[1:])
+
+
 def test_repeated_dates(tmp_path):
     with pytest.warns(NicaWarning, match=r"2 row.* repeat"):
         assert_returns(read(tmp_path, pd.concat([PRICES, PRICES[:2]]).to_csv()))

@@ -84,10 +84,17 @@ def _year_first(text: pd.Series, dayfirst: bool | None, where: str) -> pd.Series
                 "and no other date shows which. Set --data.dayfirst true or false."
             )
         dayfirst = True
-    # Two-digit years follow strptime: 69 to 99 are in the 1900s.
-    year = year.where(year >= 100, 1969 + (year - 69) % 100)
+    year = year.where(year >= 100, _with_century(year))
     day, month = (parts[0], parts[2]) if dayfirst else (parts[2], parts[0])
     return year.astype("string") + "-" + month + "-" + day + parts[4].str.removeprefix(",")
+
+
+def _with_century(year: pd.Series) -> pd.Series:
+    """As for strptime, 69 to 99 are in the 1900s. So are the years that run up to 69 unbroken."""
+    first, present = 69, set(year)
+    while first in present and first - 1 in present:
+        first -= 1
+    return 1900 + first + (year - first) % 100
 
 
 def _from_numbers(column: pd.Series, where: str) -> pd.DatetimeIndex:

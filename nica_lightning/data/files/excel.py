@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -10,10 +11,14 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from nica_lightning.data.files.cells import is_number
+from nica_lightning.data.files.dates import is_date
 from nica_lightning.data.files.layout import HEAD_ROWS, Layout
 from nica_lightning.data.files.limits import check_size, row_limit
 from nica_lightning.data.files.sheet import Grid, Options, split_cells, trim
 from nica_lightning.errors import NicaError, require, warn
+
+_FEWEST_DATES = 2
+"""A return needs two. One alone is the day on which a list of holdings, say, was made."""
 
 
 def read_excel(path: Path, options: Options) -> Grid:
@@ -22,25 +27,32 @@ def read_excel(path: Path, options: Options) -> Grid:
 
     try:
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-            sheet = _choose_sheet(book.worksheets, options.sheet, path.name)
+            sheet = _choose_sheet(book.worksheets, options, path.name)
             return _read(sheet, path.name, options)
     except (BadZipFile, KeyError, ParseError):
         remedy = "Save it again as .xlsx, without a password."
         raise NicaError(f"{path.name} is not a readable Excel workbook. {remedy}") from None
 
 
-def _choose_sheet(sheets: list[Any], wanted: str | None, name: str) -> Any:
+def _choose_sheet(sheets: list[Any], options: Options, name: str) -> Any:
     titles = ", ".join(repr(sheet.title) for sheet in sheets)
-    if wanted is not None:
+    if (wanted := options.sheet) is not None:
         for sheet in sheets:
             if sheet.title.casefold() == wanted.casefold():
                 return sheet
         require(len(sheets) == 1, f"{name} has no sheet {wanted!r}. Its sheets are {titles}.")
-    heads = [chain(*sheet.iter_rows(max_row=HEAD_ROWS, values_only=True)) for sheet in sheets]
-    filled = [s for s, head in zip(sheets, heads, strict=True) if any(map(is_number, head))]
+    filled = [sheet for sheet in sheets if any(map(is_number, _head(sheet)))]
+    if options.dated:
+        dated = [sheet for sheet in filled if sum(map(is_date, _head(sheet))) >= _FEWEST_DATES]
+        filled = dated or filled
     if len(filled) > 1:
         warn(f"{name}: reading {filled[0].title!r} of {titles}. Choose with --data.sheet.")
     return (filled or sheets)[0]
+
+
+def _head(sheet: Any) -> Iterator[Any]:
+    """The cells of the first rows."""
+    return chain.from_iterable(sheet.iter_rows(max_row=HEAD_ROWS, values_only=True))
 
 
 def _read(sheet: Any, name: str, options: Options) -> Grid:

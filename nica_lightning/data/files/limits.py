@@ -1,4 +1,4 @@
-"""The largest table that is read."""
+"""The largest table that is read, and the formats."""
 
 from nica_lightning.errors import NicaError
 
@@ -6,6 +6,12 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 100_000
 MAX_CELLS = 250_000_000
 """A table is held in memory as float64: 2 GB at this size, and twice that while it is read."""
+FORMATS = (
+    "Save it as .csv, .xlsx, .parquet or .npy, of which only text may be compressed. Recordings "
+    "may also be EDF, BDF, GDF, FIF, EEGLAB, BrainVision, SNIRF, CNT, KIT, MATLAB, WAV, FLAC, Ogg, "
+    "AIFF or MP3 files, under their usual suffix. Images go to images.yaml."
+)
+"""The remedy for a file of any other format."""
 
 
 def row_limit(columns: int) -> int:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nica_lightning.data.files import crsp
+from nica_lightning.data.files.archives import unpacked
 from nica_lightning.data.files.dates import holds_dates, to_dates
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import Options, Sheet, listed
-from nica_lightning.data.files.source import READERS, read_sheet, unpacked
+from nica_lightning.data.files.source import READERS, read_sheet
 from nica_lightning.data.files.tables import DATE_NAME
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
@@ -21,7 +23,7 @@ from nica_lightning.observations import Observations
 _FIELDS = (
     r"adj(?:usted)?[ _.]*(?:clos(?:e|ing))?(?:[ _.]?price)?|close[ _.]?adj(?:usted)?",
     r"clos(?:e|ing)(?:[ _.]?price|/last)?|schluss(?:kurs)?|cl[oô]ture|cierre|zamkniecie",
-    r"(?:px_)?last(?:[ _.]?price)?|price|prc|kurs|zuletzt|dernier|[uú]ltimo|nav",
+    r"(?:px_)?last(?:[ _.]?price)?|price|kurs|zuletzt|dernier|[uú]ltimo|nav|" + crsp.PRICE,
     r"(?:adj[ _.]*)?(?:open|high|low)(?:[ _.]?price)?|erster|er[oö]ffnung|hoch|tief|vwap"
     r"|(?:adj[ _.]*|px_)?volume?n?|vol|wolumen|umsatz|st[uü]cke|turnover|openint|change(?: %)?"
     r"|dividends?|stock splits|capital gains",
@@ -39,14 +41,14 @@ def read_prices(source: Any, unused: Collection[str] = (), **given: Any) -> pd.D
     The index holds the dates, oldest first, if the source has any. Stray words are no error among
     the prices of the `unused` tickers, which are in lower case. The options are those of `Stocks`.
     """
-    options, is_path = Options(**given), isinstance(source, str | os.PathLike)
+    options, is_path = Options(**given, dated=True), isinstance(source, str | os.PathLike)
     if is_path and Path(source).expanduser().is_dir():
-        return _read_folder(Path(source).expanduser(), options, unused)
+        return crsp.without_signs(_read_folder(Path(source).expanduser(), options, unused))
     sheet = read_sheet(source, options)
     prices = _from_sheet(sheet, unpacked(Path(source)).stem if is_path else "price", unused)
     if not isinstance(prices.index, pd.DatetimeIndex) and (is_path or sheet.texts):
         warn(f"{sheet.name} has no column of dates, so its rows are taken to run oldest first.")
-    return prices
+    return crsp.without_signs(prices)
 
 
 def log_returns(prices: pd.DataFrame) -> Observations:
@@ -100,6 +102,7 @@ def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFram
     """`stem` names the ticker of a sheet that holds one and does not say which."""
     date = next((name for name, cells in sheet.texts.items() if holds_dates(cells)), None)
     date = date or next((name for name in sheet.names if DATE_NAME.fullmatch(name)), None)
+    date = date or next((name for name in sheet.names if name.casefold() in crsp.DATES), None)
     dates = None
     if date is not None:
         where = f"{sheet.name}, column {date!r}"
@@ -111,7 +114,7 @@ def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFram
     if not numbers:
         raise sheet.lacks("prices")
 
-    price = _price_field(numbers, sheet)
+    price = _price_field(numbers, sheet, is_long=symbol is not None)
     if symbol is not None and dates is not None:
         if price is None and (len(numbers) > 1 or _VOLUME.search(numbers[0])):
             raise sheet.lacks(_CLOSE)
@@ -121,7 +124,7 @@ def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFram
         warn(f"{sheet.name}: left out the text column(s) {listed(texts)}.")
     for ticker in [ticker for ticker in columns if ticker.casefold() in unused]:
         sheet.faults.pop(columns[ticker], None)
-    prices = pd.DataFrame(sheet.values(list(columns.values())), dates, list(columns))
+    prices = pd.DataFrame(crsp.price_values(sheet, list(columns.values())), dates, list(columns))
     volumes = [t for t in columns if t.casefold() not in unused and _moves_like_volume(prices[t])]
     if price is None and volumes:
         doubt = f"{sheet.name}: {listed(volumes)} moves like a volume, not like a price."
@@ -144,7 +147,8 @@ def _is_symbol(name: str, sheet: Sheet, dates: pd.DatetimeIndex | None) -> bool:
     if dates is None:
         return False
     if dates.is_unique:
-        return name in sheet.texts and name.casefold() in ("ticker", "symbol")
+        spelled = name in sheet.texts and name.casefold() in ("ticker", "symbol")
+        return spelled or name.casefold() == "permno"
     if any(_TICKER.fullmatch(other) for other in sheet.names):
         return _TICKER.fullmatch(name) is not None
     dates_repeat = 2 * dates.nunique() <= len(dates) + 1
@@ -157,13 +161,14 @@ def _rank(name: str) -> int | None:
     return next((i for i, field in enumerate(_FIELDS) if re.fullmatch(field, name, re.I)), None)
 
 
-def _price_field(numbers: list[str], sheet: Sheet) -> str | None:
+def _price_field(numbers: list[str], sheet: Sheet, is_long: bool) -> str | None:
     """The column to use if the columns are fields of a quote; None if they are tickers."""
     ranks = {name: rank for name in numbers if (rank := _rank(name)) is not None}
     if "HIGH" not in ranks:  # LOW and OPEN are tickers too
         ranks = {name: rank for name, rank in ranks.items() if name not in ("LOW", "OPEN")}
     # Without a close, most columns must be fields: a wide table may have a stray volume.
-    if 1 not in ranks.values() and 2 * len(ranks) <= len(numbers):
+    are_fields = 1 in ranks.values() or 2 * len(ranks) > len(numbers)
+    if not (are_fields or (is_long and ranks)):
         return None
     return _best(ranks, sheet)
 
@@ -206,7 +211,7 @@ def _from_long(sheet: Sheet, dates: pd.DatetimeIndex, symbol: str, price: str) -
     tickers = tickers.groupby(tickers.str.casefold()).transform("first")  # aapl is AAPL
     check_size(sheet.name, dates.nunique(), tickers.nunique())
     index = pd.MultiIndex.from_arrays([dates, tickers], names=["Date", None])
-    long = pd.DataFrame(sheet.values([price]), index)
+    long = pd.DataFrame(crsp.price_values(sheet, [price]), index)
     return _one_row_each(long, sheet.name)[0].unstack()[tickers.unique()]
 
 

@@ -22,7 +22,10 @@ _UNNAMED = re.compile(r"|Unnamed: \d+")
 
 @dataclass
 class Options:
-    """How to read a file. `Table` explains each but `verbatim`, which `Grid` does."""
+    """How to read a file. `Table` explains most, and `Grid` explains `verbatim`.
+
+    `dated` says that the table should have dates, which tells its sheet in a workbook.
+    """
 
     decimal: str | None = None
     dayfirst: bool | None = None
@@ -34,6 +37,7 @@ class Options:
     skip_rows: int = 0
     max_rows: int | None = None
     verbatim: tuple[int, ...] = ()
+    dated: bool = False
 
     def __post_init__(self) -> None:
         self.words = {word for word in as_list(self.na_values) if not _CODE.fullmatch(word)}

@@ -7,13 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nica_lightning.data.files.archives import unpacked
 from nica_lightning.data.files.excel import read_excel
-from nica_lightning.data.files.limits import check_size
+from nica_lightning.data.files.limits import FORMATS, check_size
 from nica_lightning.data.files.sheet import Grid, Options, Sheet, split_cells, to_sheet
 from nica_lightning.data.files.text import read_text
 from nica_lightning.errors import NicaError, require
 
 UNREAD = (".xls", ".xlsb", ".ods", ".json", ".npz", ".mat", ".pkl", ".tar", ".7z", ".zst")
+_HEADERS = {
+    ".hea": "WFDB",
+    ".hdr": "ENVI or Analyze",
+    ".lay": "Persyst",
+    ".meta": "SpikeGLX",
+    ".mhd": "MetaImage",
+    ".nhdr": "NRRD",
+    ".oebin": "Open Ephys",
+}
+"""Text that describes a binary file beside it. Its own numbers could pass for a table."""
 
 
 def read_sheet(source: Any, options: Options) -> Sheet:
@@ -27,18 +38,15 @@ def read_sheet(source: Any, options: Options) -> Sheet:
     try:
         require(path.exists(), f"There is no file {path}. Check the path.")
         require(not path.is_dir(), f"{path} is a folder. Give the path of one table in it.")
-        remedy = "Save it as .csv, .xlsx, .parquet or .npy."
-        require(suffix not in UNREAD, f"{path.name}: {suffix} files are not read. {remedy}")
+        if suffix in _HEADERS:
+            what = f"the header of {_HEADERS[suffix]} data"
+            raise NicaError(f"{path.name} is {what}, a binary format that is not read. {FORMATS}")
+        require(suffix not in UNREAD, f"{path.name}: {suffix} files are not read. {FORMATS}")
         read = READERS.get(suffix, read_text)
         require(read is read_text or path == unpacked(path), f"Unpack {path.name}: it is not text.")
         return to_sheet(read(path, options), path.name, options)
     except OSError as error:
         raise NicaError(f"Cannot read {path}: {error.strerror or error}.") from None
-
-
-def unpacked(path: Path) -> Path:
-    """`prices.csv` for `prices.csv.gz`."""
-    return path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path
 
 
 def _read_npy(path: Path, options: Options) -> Grid:

@@ -1,6 +1,7 @@
 """CSV, TSV and whitespace tables, plain or compressed."""
 
 import csv
+import io
 import lzma
 import re
 import zlib
@@ -13,12 +14,13 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
-from pandas.io.common import get_handle  # how read_csv opens a file; we read its head first
 
 from nica_lightning.data.files import cells
+from nica_lightning.data.files.archives import open_unpacked
+from nica_lightning.data.files.binary import is_binary
 from nica_lightning.data.files.cells import is_gap, is_number, unescape
 from nica_lightning.data.files.layout import HEAD_ROWS, Layout, Row
-from nica_lightning.data.files.limits import MAX_COLUMNS, MAX_ROWS, check_size
+from nica_lightning.data.files.limits import FORMATS, MAX_COLUMNS, MAX_ROWS, check_size
 from nica_lightning.data.files.sheet import Grid, Options, split_cells, trim
 from nica_lightning.errors import NicaError, require
 
@@ -33,9 +35,9 @@ _CHUNK_CELLS, _CHUNK_ROWS = 1_000_000, 200
 def read_text(path: Path, options: Options) -> Grid:
     """Read a text table, whose first lines show its separator, header and decimal mark."""
     try:
-        with get_handle(path, "r", encoding=options.encoding, compression="infer") as opened:
-            opened.handle.reconfigure(newline=None)
-            return _read(opened.handle, path.name, options)
+        with io.TextIOWrapper(open_unpacked(path), options.encoding or "utf-8") as file:
+            require(not is_binary(file.buffer), f"{path.name} holds binary data. {FORMATS}")
+            return _read(file, path.name, options)
     except NicaError:
         raise
     except (UnicodeError, LookupError):  # the second for an unknown encoding

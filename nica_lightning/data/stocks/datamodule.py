@@ -7,8 +7,9 @@ import pandas as pd
 
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.checks import require_few_columns
+from nica_lightning.data.codes import as_gaps
 from nica_lightning.data.files import log_returns, match_columns, read_prices
-from nica_lightning.data.files.sheet import as_list, listed
+from nica_lightning.data.files.sheet import Options, as_list, listed
 from nica_lightning.data.new_input import options_for
 from nica_lightning.data.stocks.markets import advise_on_listings, comparable_returns
 from nica_lightning.data.stocks.yahoo import download
@@ -33,10 +34,12 @@ class Stocks(DataModule):
         batch_size: Rows per optimiser step over all devices together.
         holdout: Keep 15% of the rows for validation and 10% for testing.
         exclude: Tickers to leave out.
-        na_values: Values that stand for a missing price, such as 9999.
+        na_values: Values that stand for a missing price, such as 9999. With the empty list, no
+            positive price is taken for a code or a glitch.
         encoding: A text file's encoding, such as cp1252 or utf-16; by default UTF-8.
         skip_rows: How many lines at the top of each file to skip.
         max_rows: The most rows to read of each file.
+        sheet: The sheet of a workbook; by default the first with dates and numbers.
     """
 
     def __init__(
@@ -54,12 +57,14 @@ class Stocks(DataModule):
         encoding: str | None = None,
         skip_rows: int | None = None,
         max_rows: int | None = None,
+        sheet: str | None = None,
     ) -> None:
         super().__init__(batch_size, holdout)
         self.path, self.tickers, self.start, self.end = path, tickers, start, end
         self.decimal, self.dayfirst = decimal, dayfirst
         self.exclude, self.na_values, self.encoding = exclude, na_values, encoding
         self.skip_rows, self.max_rows = skip_rows, max_rows
+        self.sheet = sheet
 
     def prepare_data(self) -> None:
         if self.path is None:
@@ -67,7 +72,7 @@ class Stocks(DataModule):
 
     def read(self) -> Observations:
         prices = self._download() if self.path is None else self._from_files()
-        returns = comparable_returns(prices)
+        returns = self._returns(prices)
         with muted():
             self.unmended = log_returns(prices)
         advise_on_listings(returns, self._excluded())
@@ -77,10 +82,14 @@ class Stocks(DataModule):
         """The returns of new prices, on all their dates."""
         prices = read_prices(source, **options_for(source, self.path, self._options(), read_prices))
         matched = match_columns(Observations(prices.to_numpy(), list(prices.columns)), columns)
-        return comparable_returns(pd.DataFrame(matched.values, prices.index, columns))
+        return self._returns(pd.DataFrame(matched.values, prices.index, columns))
+
+    def _returns(self, prices: pd.DataFrame) -> Observations:
+        told_of_none = self.na_values is not None and not any(as_list(self.na_values))
+        return comparable_returns(prices, keep_all=told_of_none)
 
     def _options(self) -> dict[str, Any]:
-        names = ("decimal", "dayfirst", "na_values", "encoding", "skip_rows", "max_rows")
+        names = ("decimal", "dayfirst", "na_values", "encoding", "skip_rows", "max_rows", "sheet")
         given = {name: value for name in names if (value := getattr(self, name)) is not None}
         return given | {
             "unused": {t.casefold() for t in [*self._excluded(), *_names(self.exclude)]}
@@ -97,7 +106,9 @@ class Stocks(DataModule):
         _require_two(tickers, "--data.tickers")
         if self.purpose == "fit" and not self.reduced:
             require_few_columns(len(tickers))  # Before hours of downloading.
-        return download(tickers, *_period(self.start or PAPER_START, self.end or PAPER_END))
+        prices = download(tickers, *_period(self.start or PAPER_START, self.end or PAPER_END))
+        codes = dict.fromkeys(range(len(tickers)), Options(na_values=self.na_values).codes)
+        return pd.DataFrame(as_gaps(prices.to_numpy(), codes), prices.index, prices.columns)
 
     def _from_files(self) -> pd.DataFrame:
         prices = read_prices(self.path, **self._options())

@@ -1,20 +1,17 @@
 """From the prices of several markets to returns that can be compared."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from nica_lightning.data.codes import find_codes
-from nica_lightning.data.columns import named, option
+from nica_lightning.data.columns import option
 from nica_lightning.data.files import log_returns
 from nica_lightning.data.files.sheet import listed
+from nica_lightning.data.stocks.faults import without_codes, without_glitches
 from nica_lightning.errors import require, warn
 from nica_lightning.observations import Observations
 
-JUMP = 8.0
-"""A price that changes so many times over has lost a digit or its unit, or the stock was split."""
 _FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
 _FEWEST_WEEKS = 8
 """Holidays can close a market on the same weekday a few weeks in a row, but not this many."""
@@ -22,13 +19,14 @@ _OPEN_SHARE = 0.1
 """A market with prices on fewer of its Saturdays, say, is closed on Saturdays."""
 
 
-def comparable_returns(prices: pd.DataFrame) -> Observations:
-    """Log returns between shared trading days, with gaps for prices that are no prices."""
-    prices = _without_codes(prices)
+def comparable_returns(prices: pd.DataFrame, keep_all: bool = False) -> Observations:
+    """Log returns between shared trading days. Codes and glitches give gaps, unless `keep_all`."""
+    if not keep_all:
+        prices = without_codes(prices)
     if isinstance(prices.index, pd.DatetimeIndex):
         prices = _shared_days(_by_day(prices))
     returns = log_returns(prices)
-    return replace(returns, values=_without_jumps(returns))
+    return replace(returns, values=without_glitches(returns, prices, keep_all))
 
 
 def advise_on_listings(returns: Observations, left_out: list[str]) -> None:
@@ -54,22 +52,6 @@ def advise_on_listings(returns: Observations, left_out: list[str]) -> None:
     )
     require(kept[0] >= 2, message)
     warn(message)
-
-
-def _without_codes(prices: pd.DataFrame) -> pd.DataFrame:
-    """`log_returns` sees to the codes that are not positive."""
-    values, found = prices.to_numpy(dtype=np.float64, copy=True), []
-    for ticker, column in zip(prices.columns, values.T, strict=True):
-        rows = np.flatnonzero(np.isfinite(column) & (column > 0))
-        for code in find_codes(column[:, None], rows)[0].get(0, []) if len(rows) else []:
-            found.append(f"{code:.9g} in {ticker!r}")
-            column[column == code] = np.nan
-    if found:
-        warn(
-            f"Prices that look like codes for a gap count as gaps: {', '.join(found[:8])}. "
-            "Name any others in --data.na_values."
-        )
-    return pd.DataFrame(values, prices.index, prices.columns)
 
 
 def _by_day(prices: pd.DataFrame) -> pd.DataFrame:
@@ -115,26 +97,3 @@ def _shared_days(prices: pd.DataFrame) -> pd.DataFrame:
             f"{priced[~shared].any(axis=1).sum():,} date(s) of {listed(list(extra.index[extra]))}."
         )
     return prices[shared]
-
-
-def _without_jumps(returns: Observations) -> np.ndarray:
-    """Jumps both up and down are faults, and become gaps. Those one way may be splits."""
-    values = returns.values
-    up, down = values > math.log(JUMP), values < -math.log(JUMP)
-    jumps, faulty = up | down, up.any(axis=0) & down.any(axis=0)
-    for tickers, ending in (
-        (faulty, "up and down, as between pence and pounds. Those returns count as gaps"),
-        (jumps.any(axis=0) & ~faulty, "as at a split or a change of unit. Use adjusted prices"),
-    ):
-        if tickers.any():
-            row = int(jumps[:, tickers].any(axis=1).argmax())
-            when = (
-                f"in row {row + 2}"
-                if returns.labels is None
-                else f"on {returns.labels[row]:%Y-%m-%d}"
-            )
-            warn(
-                f"The price of {named(returns.columns, np.asarray(tickers))} jumps by a factor of "
-                f"over {JUMP:g}, {jumps[:, tickers].sum():,} time(s), first {when}, {ending}."
-            )
-    return np.where(jumps & faulty, np.nan, values)
