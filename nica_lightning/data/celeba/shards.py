@@ -19,6 +19,7 @@ from pyarrow import parquet
 from nica_lightning.data.images.cache import checksums
 from nica_lightning.data.images.decoding import Framing
 from nica_lightning.data.images.files import decode_images
+from nica_lightning.data.images.threads import in_threads
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
 
@@ -59,9 +60,12 @@ def read_shards(folder: Path, framing: Framing, notify: bool) -> tuple[Observati
                 images = zip(_images(shard.path), wanted, strict=True)
                 yield from (io.BytesIO(image or b"") for image, is_wanted in images if is_wanted)
 
+    def produce(positions: Sequence[int]) -> Iterator[np.ndarray | str]:
+        return in_threads(framing.decode, files(positions))
+
     table = pd.concat(tables, join="inner")
     contents = checksums(folder, [shard.path.name for shard in shards])
-    found, kept = decode_images(folder, list(table.index), contents, files, framing, notify)
+    found, kept = decode_images(folder, list(table.index), contents, produce, framing, notify)
     # The attributes are the yes-or-no columns. Copies write them as booleans or as -1 and 1.
     attributes = table.loc[:, table.isin([-1, 0, 1]).all()]
     if len(attributes.columns):

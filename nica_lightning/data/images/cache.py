@@ -21,7 +21,8 @@ from nica_lightning.cache import cache_dir, mark_used, remove_unused
 from nica_lightning.data.images.threads import in_threads
 from nica_lightning.errors import NicaError, warn
 
-_FORMAT = 3
+_FORMAT = 4
+"""Part of every entry's name. Raise it when any file comes to be decoded differently."""
 _FEWEST_FOR_A_BAR = 1000
 """Fewer images take a moment, so a log file gets no progress bar for them."""
 
@@ -62,15 +63,20 @@ def cached_images(
 
 
 def checksums(root: Path, names: list[str]) -> list[str | None]:
-    """A checksum of each file under `root`, or `None` where it cannot be read.
+    """A checksum of each file under `root`, or `None` where it cannot be read."""
+    return of_each_file("checksum", root, names, _checksum)
 
-    The files are read again only when a name, size or time is new to the cache.
+
+def of_each_file(topic: str, root: Path, names: list[str], find: Callable[[Path], Any]) -> list:
+    """The plain value that `find` gives for each file under `root`, or `None` if it has failed.
+
+    But for those, the files are read again only when a name, size or time is new to the cache.
     """
-    index = _entry([str(root.resolve()), [[name, _stamp(root / name)] for name in names]])
+    index = _entry([topic, str(root.resolve()), [[name, _stamp(root / name)] for name in names]])
     known = _read_notes(index) or {}
     unknown = [name for name in names if name not in known]
-    sums = zip(unknown, in_threads(_checksum, (root / name for name in unknown)), strict=True)
-    new = {name: checksum for name, checksum in sums if checksum}
+    found = zip(unknown, in_threads(find, (root / name for name in unknown)), strict=True)
+    new = {name: value for name, value in found if value is not None}
     if new:
         known |= new
         with suppress(OSError), replacing(index) as partial:  # The index only saves time.

@@ -14,13 +14,15 @@ from nica_lightning.data.images.decoding import Framing
 from nica_lightning.data.images.files import files_span, read_images
 from nica_lightning.data.images.ranges import BYTES, Range
 from nica_lightning.data.splits import contiguous_split
-from nica_lightning.errors import NicaError, require
+from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.metrics.mcc import varying
 from nica_lightning.observations import Observations
 
 DEVICE_BATCH = 64
 """The images that each device takes in a step, unless a batch size is given."""
 _SIDE, _LEAST_SIDE = 64, 8
+_FAR_BRIGHTER = 3
+"""Two more bits make a range four times as wide. Less may be a highlight in a range of floats."""
 
 
 class ImageData(DataModule):
@@ -40,8 +42,8 @@ class Images(ImageData):
     """The images under a folder or in an array, each cropped to its central square.
 
     Args:
-        root: A folder, whose subfolders are read too, or a `.npy` or `.npz` file. In Python it may
-            be an array or a torch Dataset.
+        root: A folder, whose subfolders are read too, a file with many frames, such as a TIFF, or
+            a `.npy` or `.npz` file. In Python it may be an array or a torch Dataset.
         image_size: The side, in pixels, to which images are resized. By default 64, or an array's
             own side if that is smaller.
         channels: 3 for colour, 1 for grey. By default 3, or 1 for a grey array.
@@ -106,12 +108,14 @@ class Images(ImageData):
     def _read(self, notify: bool) -> Observations:
         source, framing = _as_path(self.source()), self.framing
         if _is_image_path(source):
-            require(
-                not source.is_file(),
-                f"{source} is a file. Give --data.root a folder of images, or a .npy or .npz file.",
-            )
             self._settle(replace(framing, span=self.span or files_span(source, notify)))
-            return read_images(source, self.framing, notify)
+            images = read_images(source, self.framing, notify)
+            require(
+                source.is_dir() or len(images.values) > 1,
+                f"{source} is one image. Give --data.root a folder of images, a file with many "
+                "frames, or a .npy or .npz file.",
+            )
+            return images
         stack = stack_of(source)
         height, width, channels = stack.first().shape
         size = self.image_size or max(min(height, width, _SIDE), _LEAST_SIDE)
@@ -129,11 +133,7 @@ def read_framed(source: Any, framing: Framing) -> Observations:
     """New images for a fitted model: a folder, a file, an array, one image or a Dataset."""
     source = _as_path(source)
     if _is_image_path(source):
-        span = framing.span
-        if span is None or _in_units(span):  # Then the fit saw no files of 16-bit integers.
-            own = files_span(source, notify=True)
-            span = span if span and own and _in_units(own) else own
-        return read_images(source, replace(framing, span=span))
+        return read_images(source, replace(framing, span=_files_span_for(source, framing.span)))
     shape = tuple(getattr(source, "shape", ()))
     side, channels = framing.size, framing.channels
     if shape in ((side, side), (channels, side, side)) or (len(shape) == 3 and shape[2] in (1, 3)):
@@ -156,6 +156,22 @@ def read_for_model(source: Any, shape: Sequence[int]) -> Observations:
         return Observations(source)
     require(shape[1] == shape[2], f"Give a uint8 array of images, each of shape {tuple(shape)}.")
     return read_framed(source, Framing(shape[1], shape[0]))
+
+
+def _files_span_for(source: Path, fitted: Range | None) -> Range | None:
+    """The fit's range for new files, unless they are plainly on another scale."""
+    saw_counts = fitted is not None and not _in_units(fitted)
+    own = files_span(source, notify=not saw_counts)
+    if fitted is None or own is None:
+        return own
+    if not saw_counts and not _in_units(own):
+        return own
+    if own[1] > _FAR_BRIGHTER * fitted[1]:
+        warn(
+            f"Pixels in {source} lie far above {fitted[1]:g}, which was white in the fit, and are "
+            "clipped. If they have more bits than the fit's images, convert them to match."
+        )
+    return fitted
 
 
 def _span_for(stack: Stack, fitted: Range | None) -> Range:

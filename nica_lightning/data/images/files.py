@@ -1,83 +1,36 @@
-"""Finding image files and reading them through the cache."""
+"""Reading image files through the cache."""
 
-import os
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import chain, groupby
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
-from PIL.Image import DecompressionBombWarning
 
 from nica_lightning.data.images.cache import cached_images, checksums, remembered
-from nica_lightning.data.images.decoding import Framing, extremes
+from nica_lightning.data.images.decoding import Framing, extremes, without_size_warnings
+from nica_lightning.data.images.listing import Contents, find_images, printable, some
+from nica_lightning.data.images.pillow import FORMATS
 from nica_lightning.data.images.ranges import Range, pixel_range
 from nica_lightning.data.images.threads import in_threads
-from nica_lightning.errors import muted, require, warn
+from nica_lightning.errors import require, warn
 from nica_lightning.observations import Observations
 
-_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm"
-_MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm", ".pnm")
-_MOST_NAMED = 10
 _NEARLY_BLACK = 1 / 8
 """Of the data set's range, for an image's brightest pixel."""
-
-
-def find_images(root: Path) -> list[str]:
-    """The image files under `root`, as sorted relative paths. Hidden ones are passed over.
-
-    So are run folders, whose figures are not data.
-    """
-    names, seen, suffixes = [], set(), tuple(_SUFFIXES.split())
-    unlisted: list[OSError] = []
-    for folder, subfolders, files in os.walk(root, onerror=unlisted.append, followlinks=True):
-        here = Path(folder)
-        if here.resolve() in seen:  # A link can lead back.
-            subfolders.clear()
-            continue
-        seen.add(here.resolve())
-        own = ("figures", "wandb") if _is_run(here) else ()  # Only `root` can be one.
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not (name.startswith(".") or name in own or _is_run(here / name))
-        )
-        inside = here.relative_to(root)
-        names += [
-            (inside / name).as_posix()
-            for name in files
-            if name.lower().endswith(suffixes) and not name.startswith(".")
-        ]
-    for error in unlisted:
-        warn(f"Skipped the folder {_printable(error.filename)} ({error.strerror}).")
-    return sorted(names)
-
-
-def _is_run(folder: Path) -> bool:
-    def has(name: str) -> bool:
-        return os.path.exists(folder / name)  # noqa: PTH110  `Path.exists` raises if it may not look.
-
-    return has("config.yaml") and any(map(has, ("checkpoints", "metrics.csv", "run.lock")))
-
-
-def _printable(name: str) -> str:
-    """With the bytes that are not UTF-8 written as `\\xe9`."""
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
+_KNOWN = f"The formats that are read are {', '.join(FORMATS)}."
 
 
 def files_span(source: Path, notify: bool) -> Range | None:
     """Black and white in those files that have more than eight bits, if there are any."""
-    folder = source if source.is_dir() else source.parent
-    with muted():  # Reading them gives the notices.
-        names = find_images(source) if source.is_dir() else [source.name]
-    names = [name for name in names if name.lower().endswith(_MAY_BE_DEEP)]
+    folder, files = find_images(source, notify=False)  # Reading them gives the notices.
+    names = [name for name, contents in files.items() if contents.deep]
     if not names:
         return None
 
     def scan() -> list[Range]:
-        with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
+        with without_size_warnings():
             return [ends for ends in in_threads(extremes, (folder / n for n in names)) if ends]
 
     ends = np.array(remembered(["extremes", checksums(folder, names)], scan))
@@ -93,54 +46,60 @@ def files_span(source: Path, notify: bool) -> Range | None:
 
 
 def read_images(source: Path, framing: Framing, notify: bool = True) -> Observations:
-    """One image file, or every image under a folder, labelled by file name."""
-    require(source.exists(), f"{source} does not exist. Give a folder of images.")
+    """Every image in a file or under a folder, labelled as `a.png`, or `b.tif/07` for a frame."""
     if framing.span is None:
         framing = replace(framing, span=files_span(source, notify=False))
-    if not source.is_dir():
-        with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
-            image = framing.decode(source)
-        require(not isinstance(image, str), f"Cannot read {source}: {image}. Give image files.")
-        labels = pd.Index([_printable(source.name)], name="file")
-        return Observations(np.array([image]), labels=labels)
-    names = find_images(source)
-    require(bool(names), f"There are no images under {source}. Looked for: {_SUFFIXES}.")
+    folder, files = find_images(source, notify)
+    require(bool(files), f"There are no images under {source}. {_KNOWN}")
+    places = [(name, number) for name, contents in files.items() for number in contents.frames]
 
-    def files(positions: Sequence[int]) -> Iterator[Path]:
-        return (source / names[i] for i in positions)
+    def decode(task: tuple[str, list[int]]) -> Iterable[np.ndarray | str]:
+        """A lone image is decoded by a thread. A stack streams, and so is never held whole."""
+        name, numbers = task
+        if len(files[name].frames) == 1:
+            return [framing.decode(folder / name)]
+        return framing.decode_frames(folder / name, numbers)
 
-    return decode_images(source, names, checksums(source, names), files, framing, notify)[0]
+    def produce(positions: Sequence[int]) -> Iterator[np.ndarray | str]:
+        by_file = groupby((places[i] for i in positions), key=lambda place: place[0])
+        tasks = ((name, [number for _, number in wanted]) for name, wanted in by_file)
+        return chain.from_iterable(in_threads(decode, tasks))
+
+    labels = [label for name, contents in files.items() for label in _labels(name, contents)]
+    return decode_images(source, labels, checksums(folder, list(files)), produce, framing, notify)[
+        0
+    ]
+
+
+def _labels(name: str, contents: Contents) -> list[str]:
+    """Frames count from 1, in numbers of one length, so that their files sort in this order."""
+    count = len(contents.frames)
+    return [name] if count == 1 else [f"{name}/{i + 1:0{len(str(count))}d}" for i in range(count)]
 
 
 def decode_images(
     source: Path,
     names: list[str],
     contents: list[str | None],
-    files: Callable[[Sequence[int]], Iterator[Path | BinaryIO]],
+    produce: Callable[[Sequence[int]], Iterator[np.ndarray | str]],
     framing: Framing,
     notify: bool,
 ) -> tuple[Observations, list[int]]:
     """Through the cache, the images that can be read, and their positions in `names`.
 
     Args:
-        source: The folder, for messages.
+        source: The folder or file, for messages.
         contents: The `checksums` of the files that hold the images.
-        files: Gives the image file at each of some rising positions.
+        produce: For each of some rising positions, gives the image or why there is none.
         notify: Name the images that are skipped in a warning.
     """
-
-    def produce(positions: Sequence[int]) -> Iterator[np.ndarray | str]:
-        return in_threads(framing.decode, files(positions))
-
     shape = (len(names), framing.channels, framing.size, framing.size)
-    # Pillow refuses what is over twice the size at which it warns; the rest is read with care.
-    with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
+    with without_size_warnings():
         values, failed = cached_images([contents, asdict(framing)], shape, produce)
-    names = list(map(_printable, names))
-    named = ", ".join(f"{names[i]} ({why})" for i, why in list(failed.items())[:_MOST_NAMED])
-    named += ", …" if len(failed) > _MOST_NAMED else ""
-    require(len(values) > 0, f"No image under {source} can be read: {named}.")
+    names = list(map(printable, names))
+    named = some([f"{names[i]} ({why})" for i, why in failed.items()])
+    require(len(values) > 0, f"No image in {source} can be read: {named}. {_KNOWN}")
     if failed and notify:
-        warn(f"Skipped {len(failed)} of {len(names)} images under {source}: {named}.")
+        warn(f"Skipped {len(failed)} of {len(names)} images in {source}: {named}.")
     kept = [i for i in range(len(names)) if i not in failed]
     return Observations(values, labels=pd.Index([names[i] for i in kept], name="file")), kept
