@@ -26,7 +26,7 @@ def assert_returns(found):
 
 
 def read(tmp_path, content, **options):
-    (tmp_path / "p.csv").write_text(content)
+    (tmp_path / "p.csv").write_text(content, encoding="utf-8")
     return Stocks(str(tmp_path / "p.csv"), **options).read()
 
 
@@ -43,6 +43,7 @@ LAYOUTS = {
     "yfinance by ticker": BY_TICKER.to_csv(),
     "yfinance, double spaced": QUOTES.to_csv(lineterminator="\n\n"),
     "long, mixed case": LONG.to_csv(index=False).replace("LOW,2024-01-10", "low ,2024-01-10"),
+    "long, full width": LONG.to_csv(index=False).replace("LOW,2024-01-10", "ＬＯＷ\0,2024-01-10"),
     "flattened": BY_TICKER.set_axis(BY_TICKER.columns.map("_".join), axis=1).to_csv(),
     "long": LONG.to_csv(index=False),
     "long, other names": LONG[["Date", "Ticker", "Adj Close"]].to_csv(

@@ -207,7 +207,8 @@ def _from_long(sheet: Sheet, dates: pd.DatetimeIndex, symbol: str, price: str) -
     cells = sheet.column(symbol)
     require(not cells.hasnans, f"{sheet.name}, row {cells.isna().argmax() + 1} has no {symbol}.")
     tickers = cells.map("{:.15g}".format) if symbol in sheet.numbers else cells.astype(str)
-    tickers = tickers.str.strip()
+    # One name has several spellings in Unicode, and fixed-width exports pad it with zeros.
+    tickers = tickers.str.normalize("NFKC").str.replace("\0", "").str.strip()
     tickers = tickers.groupby(tickers.str.casefold()).transform("first")  # aapl is AAPL
     check_size(sheet.name, dates.nunique(), tickers.nunique())
     index = pd.MultiIndex.from_arrays([dates, tickers], names=["Date", None])
