@@ -18,6 +18,7 @@ from nica_lightning.data.celeba.shards import read_shards
 from nica_lightning.data.images import ImageData
 from nica_lightning.data.images.decoding import Framing
 from nica_lightning.data.images.files import read_images
+from nica_lightning.data.images.listing import find_images
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
 
@@ -62,14 +63,14 @@ class CelebA(ImageData):
             return
         elif self.download:
             self._obtain()
-        read_images(self._folder(), self.framing, notify=False)
+        read_images(find_images(self._folder(), notify=False), self.framing, notify=False)
 
     def read(self) -> Observations:
         if not image_folder(self.root) and (shards := shard_folder(self.root)):
             found, partition = read_shards(shards, self.framing, notify=True)
         else:
             folder = self._folder()
-            found = read_images(folder, self.framing)
+            found = read_images(find_images(folder, notify=True), self.framing)
             partition = annotate(found, folder)
         found.split = official_split(partition)
         return found

@@ -12,6 +12,7 @@ from nica_lightning.data.base import DataModule
 from nica_lightning.data.images.arrays import SUFFIXES, Stack, stack_of
 from nica_lightning.data.images.decoding import Framing
 from nica_lightning.data.images.files import files_span, read_images
+from nica_lightning.data.images.listing import Listing, find_images
 from nica_lightning.data.images.ranges import BYTES, Range
 from nica_lightning.data.splits import contiguous_split
 from nica_lightning.errors import NicaError, require, warn
@@ -108,8 +109,9 @@ class Images(ImageData):
     def _read(self, notify: bool) -> Observations:
         source, framing = _as_path(self.source()), self.framing
         if _is_image_path(source):
-            self._settle(replace(framing, span=self.span or files_span(source, notify)))
-            images = read_images(source, self.framing, notify)
+            listing = find_images(source, notify)
+            self._settle(replace(framing, span=self.span or files_span(listing, notify)))
+            images = read_images(listing, self.framing, notify)
             require(
                 source.is_dir() or len(images.values) > 1,
                 f"{source} is one image. Give --data.root a folder of images, a file with many "
@@ -133,7 +135,8 @@ def read_framed(source: Any, framing: Framing) -> Observations:
     """New images for a fitted model: a folder, a file, an array, one image or a Dataset."""
     source = _as_path(source)
     if _is_image_path(source):
-        return read_images(source, replace(framing, span=_files_span_for(source, framing.span)))
+        listing = find_images(source, notify=True)
+        return read_images(listing, replace(framing, span=_files_span_for(listing, framing.span)))
     shape = tuple(getattr(source, "shape", ()))
     side, channels = framing.size, framing.channels
     if shape in ((side, side), (channels, side, side)) or (len(shape) == 3 and shape[2] in (1, 3)):
@@ -158,18 +161,18 @@ def read_for_model(source: Any, shape: Sequence[int]) -> Observations:
     return read_framed(source, Framing(shape[1], shape[0]))
 
 
-def _files_span_for(source: Path, fitted: Range | None) -> Range | None:
+def _files_span_for(listing: Listing, fitted: Range | None) -> Range | None:
     """The fit's range for new files, unless they are plainly on another scale."""
     saw_counts = fitted is not None and not _in_units(fitted)
-    own = files_span(source, notify=not saw_counts)
+    own = files_span(listing, notify=not saw_counts)
     if fitted is None or own is None:
         return own
     if not saw_counts and not _in_units(own):
         return own
     if own[1] > _FAR_BRIGHTER * fitted[1]:
         warn(
-            f"Pixels in {source} lie far above {fitted[1]:g}, which was white in the fit, and are "
-            "clipped. If they have more bits than the fit's images, convert them to match."
+            f"Pixels in {listing.source} lie far above {fitted[1]:g}, which was white in the fit, "
+            "and are clipped. If they have more bits than the fit's images, convert them to match."
         )
     return fitted
 

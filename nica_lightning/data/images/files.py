@@ -10,7 +10,7 @@ import pandas as pd
 
 from nica_lightning.data.images.cache import cached_images, checksums, remembered
 from nica_lightning.data.images.decoding import Framing, extremes, without_size_warnings
-from nica_lightning.data.images.listing import Contents, find_images, printable, some
+from nica_lightning.data.images.listing import Contents, Listing, printable, some
 from nica_lightning.data.images.pillow import FORMATS
 from nica_lightning.data.images.ranges import Range, pixel_range
 from nica_lightning.data.images.threads import in_threads
@@ -22,9 +22,9 @@ _NEARLY_BLACK = 1 / 8
 _KNOWN = f"The formats that are read are {', '.join(FORMATS)}."
 
 
-def files_span(source: Path, notify: bool) -> Range | None:
+def files_span(listing: Listing, notify: bool) -> Range | None:
     """Black and white in those files that have more than eight bits, if there are any."""
-    folder, files = find_images(source, notify=False)  # Reading them gives the notices.
+    source, folder, files = listing
     names = [name for name, contents in files.items() if contents.deep]
     if not names:
         return None
@@ -45,11 +45,11 @@ def files_span(source: Path, notify: bool) -> Range | None:
     return black, white
 
 
-def read_images(source: Path, framing: Framing, notify: bool = True) -> Observations:
+def read_images(listing: Listing, framing: Framing, notify: bool = True) -> Observations:
     """Every image in a file or under a folder, labelled as `a.png`, or `b.tif/07` for a frame."""
     if framing.span is None:
-        framing = replace(framing, span=files_span(source, notify=False))
-    folder, files = find_images(source, notify)
+        framing = replace(framing, span=files_span(listing, notify=False))
+    source, folder, files = listing
     require(bool(files), f"There are no images under {source}. {_KNOWN}")
     places = [(name, number) for name, contents in files.items() for number in contents.frames]
 
@@ -66,9 +66,8 @@ def read_images(source: Path, framing: Framing, notify: bool = True) -> Observat
         return chain.from_iterable(in_threads(decode, tasks))
 
     labels = [label for name, contents in files.items() for label in _labels(name, contents)]
-    return decode_images(source, labels, checksums(folder, list(files)), produce, framing, notify)[
-        0
-    ]
+    sums = checksums(folder, list(files))
+    return decode_images(source, labels, sums, produce, framing, notify)[0]
 
 
 def _labels(name: str, contents: Contents) -> list[str]:

@@ -32,12 +32,20 @@ class Contents(NamedTuple):
     foreign: bool = False
 
 
+class Listing(NamedTuple):
+    """The image `files` of a `source`, by sorted paths from the `folder` that is or holds it."""
+
+    source: Path
+    folder: Path
+    files: dict[str, Contents]
+
+
 _DAMAGED = Contents(frames=(0,))
 """Decoding such a file names it, with the reason."""
 
 
-def find_images(source: Path, notify: bool) -> tuple[Path, dict[str, Contents]]:
-    """The folder that is or holds `source`, and its image files by their sorted relative paths."""
+def find_images(source: Path, notify: bool) -> Listing:
+    """The image files under a folder, or the one file. To `notify` is to name what is left out."""
     require(source.exists(), f"{source} does not exist. Give a folder of images.")
     folder = source if source.is_dir() else source.parent
     names = _walk(source, notify) if source.is_dir() else [source.name]
@@ -48,7 +56,7 @@ def find_images(source: Path, notify: bool) -> tuple[Path, dict[str, Contents]]:
         for name, fields in zip(names, found, strict=True)
     }
     if not source.is_dir() and not files[source.name].frames:
-        return folder, {source.name: _DAMAGED}
+        return Listing(source, folder, {source.name: _DAMAGED})
     foreign = [name for name, contents in files.items() if contents.foreign]
     if foreign and notify:
         warn(
@@ -61,7 +69,8 @@ def find_images(source: Path, notify: bool) -> tuple[Path, dict[str, Contents]]:
             f"{len(banded):,} file(s) have bands that are not marked as colours: {some(banded)}. "
             "The first three bands are read as red, green and blue, and any others are left out."
         )
-    return folder, {name: contents for name, contents in files.items() if contents.frames}
+    images = {name: contents for name, contents in files.items() if contents.frames}
+    return Listing(source, folder, images)
 
 
 def printable(name: str) -> str:
