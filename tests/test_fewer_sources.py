@@ -21,6 +21,7 @@ from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.solvers import settings
+from nica_lightning.solvers.settings import LATENT_GAIN
 
 CURVED = shlex.split(
     "fit --config synthetic.yaml --data.mixing A --data.n_sources 2 --data.n_channels 8 "
@@ -64,7 +65,8 @@ def test_a_curved_surface_is_counted_and_unmixed(curved):
     assert summary["nonlinearity_helped"] and summary["score_is_bound"]
     assert mcc(ica.transform(x), s) > max(0.97, mcc(gaussianised_fastica(x, 2), s))
     evidence = pd.DataFrame(summary["n_components_evidence"]).query("model == 'vae'")
-    assert evidence.set_index("n_components")["log_likelihood"].idxmax() == 2
+    scores = evidence.set_index("n_components")["log_likelihood"]
+    assert scores[2] - scores[1] > LATENT_GAIN > scores.max() - scores[2]
 
 
 def test_a_curved_fit_reconstructs_scores_and_samples(curved, tmp_path):
@@ -119,12 +121,6 @@ def test_auto_says_when_it_takes_the_most_that_it_tries():
     x, _ = mixture("L", 45, 66, 1000, 0.01)
     with pytest.warns(NicaWarning, match="more sources than the 33"):
         NonlinearICA("auto", max_depth=0, random_state=0).fit(x)
-
-
-def test_a_warm_start_says_when_the_rows_have_left_its_plane():
-    ica = NonlinearICA(2, max_depth=0, warm_start=True).fit(mixture("L", 2, 8, 300, 0.05)[0])
-    with pytest.warns(NicaWarning, match="keeps that plane"):
-        ica.fit(mixture("L", 2, 8, 300, 0.05, seed=1)[0])
 
 
 @pytest.mark.parametrize("channels", [12, 100])

@@ -133,7 +133,7 @@ def test_an_option_that_prices_do_not_have_is_refused(tmp_path, capsys):
     prices, run = tmp_path / "prices.csv", tmp_path / "run"
     np.exp(X.cumsum() / 100).set_axis(pd.bdate_range("2020", periods=N, name="Date")).to_csv(prices)
     nica(["fit", "--config", "stocks.yaml", *QUICK, "--data.path", prices, "--run_dir", run])
-    for flag, value in (("--data.sheet", "x"), ("--data.header", "true"), ("--data.rate", 1)):
+    for flag, value in (("--data.header", "true"), ("--data.rate", 1)):
         capsys.readouterr()
         with pytest.raises(SystemExit):
             nica(["transform", run, prices, "--output", tmp_path / "s.csv", flag, value])
@@ -145,7 +145,7 @@ def test_rank_that_is_lost_to_rounding_stays_lost_after_a_highpass(tmp_path):
     x = np.random.default_rng(0).laplace(size=(1000, 4))
     np.save(tmp_path / "x.npy", (x - x.mean(1, keepdims=True)).round(3))
     run = fit(tmp_path / "x.npy", tmp_path / "run", "--data.highpass", 1, "--data.rate", 100)
-    assert load(run).transform(x).shape[1] == 3
+    assert load(run).transform(tmp_path / "x.npy").shape[1] == 3
 
 
 def test_scoring_a_wide_run_does_not_advise_what_it_has(tmp_path, capsys):

@@ -12,7 +12,7 @@ minimum-variance beamformer. Sources are `(n, k)`, in time order.
 """
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import label, uniform_filter1d
 from scipy.stats import median_abs_deviation
 
 _DRIFT_ROWS = 512
@@ -21,6 +21,8 @@ _EVENT = 5.0
 """In robust deviations. Beyond it lies none of a Gaussian's variance, and 11% of a Laplace's."""
 _TRIED, _BURSTING = 0.25, 0.5
 """The shares of its variance that a source's events must hold before it is gathered, and after."""
+_MOST_ROWS = 0.25
+"""The share of the rows that events may take. A switch's second level takes more."""
 _ROUNDS, _MOST_TRIED = 10, 8
 _QUIET = 2.0
 """The most power that the rest may have during the events, against other times. Blinks give 1 to
@@ -60,25 +62,27 @@ def event_share(source: np.ndarray) -> float:
 
 def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | None:
     """The matrix for the burst that is found from source `j`."""
-    burst, covariance = sources[:, j], sources.T @ sources / len(sources)
+    burst, covariance = sources[:, j], np.atleast_2d(np.cov(sources, rowvar=False))
     precision = np.linalg.pinv(covariance, hermitian=True)
     for _ in range(_ROUNDS):
         during = events(burst)
-        if not 0 < during.mean() < 0.5:
+        if not 0 < during.mean() < _MOST_ROWS:
             return None
-        loadings = burst[during] @ sources[during] / (burst[during] @ burst[during])
+        level = ~during @ sources / np.count_nonzero(~during)
+        loadings = burst[during] @ (sources[during] - level) / (burst[during] @ burst[during])
         weights = precision @ loadings / (loadings @ precision @ loadings)
-        burst = sources @ weights
+        burst = (sources - level) @ weights
     # The source that is most like the burst becomes it, and keeps its own scale and sign.
     own = int(np.argmax(np.abs(loadings) / np.sqrt(covariance.diagonal())))
-    rest = sources - np.outer(burst, loadings)
+    rest = sources - level - np.outer(burst, loadings)
     power = np.square(rest @ mixing.T).sum(axis=1)
     if event_share(burst) < _BURSTING or power[during].mean() > _QUIET * power[~during].mean():
         return None
 
-    # Each event counts once, since its rows are alike.
-    count = np.count_nonzero(np.diff(during, prepend=False) & during)
-    by_chance = np.square(rest[during]).mean(axis=0) / np.square(burst[during]).mean() / count
+    # The variance of the loadings, if the rest did not change within each event.
+    areas = np.bincount(label(during)[0], np.abs(burst))[1:]
+    by_chance = np.square(rest[during]).mean(axis=0) * (areas @ areas)
+    by_chance /= (burst[during] @ burst[during]) ** 2
     leaks = loadings**2 * burst.var() > _LEAK * covariance.diagonal()
     leaks &= loadings**2 > _SURE**2 * by_chance
     if not np.delete(leaks, own).any():

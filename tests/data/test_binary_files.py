@@ -54,7 +54,7 @@ def test_binary_data_is_known_in_an_archive(tmp_path, read):
     ],
 )
 def test_text_gets_advice_on_its_encoding(tmp_path, encoding, word):
-    text = "name,a,b\n" + "".join(f"{word},{i}.5,{i * i}\n" for i in range(30))
+    text = "name,a,b\n" + "".join(f"{word},{i * 7 % 11}.5,{i * i % 13}\n" for i in range(30))
     (path := tmp_path / "t.csv").write_text(text, encoding=encoding)
     assert "--data.encoding cp1252" in refusal(path)
     assert read_table(path, encoding=encoding).labels[0] == word

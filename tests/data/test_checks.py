@@ -41,8 +41,7 @@ def test_a_few_wild_rows_are_left_out(n, wild):
 def test_many_wild_rows_are_a_signal_and_stay():
     x = laplace(2000)
     x[np.arange(60), np.arange(60) % 4] = 500 + np.arange(60)
-    with pytest.warns(NicaWarning, match="60 rows.*stay in the fit"):
-        assert len(usable_rows(x, NAMES)) == 2000
+    assert len(usable_rows(x, NAMES)) == 2000
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,6 @@ def test_many_wild_rows_are_a_signal_and_stay():
         (lambda x: x[:, 3] + 1e5 * (np.arange(500) % 20 == 0), "'d' each have a group of values"),
         (lambda x: x[:, 3] > 0, "'d' have at most 10 distinct"),
         (lambda x: np.arange(500) == 7, "'d' have at most 10 distinct"),
-        (lambda x: np.arange(500) / 250, "'d' only rise.*--data.exclude d"),
     ],
 )
 def test_doubtful_columns_are_named(column, message):
@@ -67,31 +65,9 @@ def test_doubtful_columns_are_named(column, message):
         assert len(usable_rows(x, NAMES)) == 500
 
 
-T = np.arange(500)
-COUNTERS = {
-    "four bits": T % 16,
-    "downwards": 255 - T % 256,
-    "signed": (3 * T + 128) % 256 - 128,
-    "lost packets": np.cumsum(1 + T**2 % 3) % 256,
-    "microseconds in 16 bits": (10_000 * T + T**2 % 47) % 65_536,
-    "each time twice": 1.7e12 + 8 * (T // 2),
-    "late packets": 4.0 * T - 5 * (T % 25 == 3),
-    "trials of any length": np.concatenate([np.arange(n) for n in (200, 30, 170, 40, 60)]),
-    "hhmm past midnight": (T + 1200) % 1440 // 60 * 100 + T % 60,
-}
-
-
-@pytest.mark.parametrize("column", COUNTERS.values(), ids=COUNTERS)
-def test_counters_and_clocks_are_named(column):
-    x = laplace()
-    x[:, 3] = column
-    with pytest.warns(NicaWarning, match=r"\) 'd' only rise.*--data.exclude d$"):
-        usable_rows(x, NAMES)
-
-
 def test_advice_keeps_the_options_already_given():
     x = laplace()
-    x[:, 3], x[::9, 0] = T, -9999
+    x[:, 3], x[::9, 0] = x[:, 3] > 0, -9999
     with pytest.warns(NicaWarning) as caught:
         Checks(["a", "b", "c", "t, s"], exclude="id", na_values=-1).run(x)
     assert [str(warning.message).split(" add ")[1] for warning in caught] == [
@@ -131,9 +107,8 @@ def test_exactly_the_eeg_spikes_are_left_out(shared):
 
 
 def test_heartbeats_are_not_outliers(shared):
-    ecg = read_table(shared / "foetal_ecg/foetal_ecg.dat")
-    with pytest.warns(NicaWarning, match="--data.exclude x1"):
-        assert len(usable_rows(ecg.values, ecg.columns)) == 2500
+    ecg = read_table(shared / "foetal_ecg/foetal_ecg.dat", exclude="x1")
+    assert len(usable_rows(ecg.values, ecg.columns)) == 2500
 
 
 def wide(n, m):

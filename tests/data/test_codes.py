@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from small_runs import nica
 
+from nica_lightning import NonlinearICA, load
 from nica_lightning.data.checks import Checks, usable_rows
 from nica_lightning.data.codes import find_codes
 from nica_lightning.data.files import read_table
-from nica_lightning.errors import NicaWarning
+from nica_lightning.errors import NicaError, NicaWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -43,7 +45,8 @@ MEASURED = {
 @given(seed=st.integers(0, 999), share=st.sampled_from([0.03, 0.1, 0.2]))
 def test_codes_are_found(draw, codes, seed, share):
     rng = np.random.default_rng(seed)
-    x = np.column_stack([rng.normal(size=N), draw(rng)])
+    column = draw(rng).astype(float)
+    x = np.column_stack([column + column.std() * rng.normal(size=N), column])
     for code in codes:
         x[rng.random(N) < share, 1] = code
     assert find_codes(x, np.arange(N)) == ({1: codes}, {})
@@ -68,11 +71,63 @@ def test_the_advised_option_leaves_out_the_same_rows(code, share):
     assert np.flatnonzero(~gaps).tolist() == rows.tolist() == list(range(int(share * N), N))
 
 
-def test_a_value_that_may_be_measured_is_named_and_fitted():
-    x = np.random.default_rng(0).normal(100, 5, (N, 2))
-    x[:200, 0] = 0
-    with pytest.warns(NicaWarning, match=r"^0 in 'power' \(200\) lies far.*na_values 0"):
-        assert len(usable_rows(x, ["power", "b"])) == N
+def rig(value, level, spread, shift, seed=0):
+    """A column that holds `value` in 150 rows, and two others that then `shift` so far."""
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([rng.normal(level, spread, N), rng.laplace(size=(N, 2)) / 2**0.5])
+    held = np.arange(N) % 400 < 30
+    x[held, 0] = value
+    x[held, 1:] += [shift, -shift]
+    return x
+
+
+SETTINGS = [(0, 1500, 10), (100, 20, 2), (-1, 0.5, 0.1), (9.99, 7, 0.3), (99.99, 50, 1)]
+
+
+@given(st.sampled_from(SETTINGS), st.sampled_from([-3, -1, 1, 3]), st.integers(0, 999))
+def test_a_value_that_the_other_columns_follow_is_true(setting, shift, seed):
+    assert find_codes(rig(*setting, shift, seed), np.arange(N)) == ({}, {})
+
+
+def test_nines_that_the_other_columns_follow_in_step_are_true():
+    x = rig(-999, 0, 10, 0)
+    x[:, 1] += x[:, 0] / 10
+    assert find_codes(x, np.arange(N)) == ({}, {})
+
+
+def test_sensors_that_fail_together_do_not_vouch_for_each_other():
+    x = np.random.default_rng(0).laplace(size=(N, 3)) @ np.triu(np.ones((3, 3)))
+    x[100:300, :2] = -200
+    assert find_codes(x, np.arange(N)) == ({0: [-200], 1: [-200]}, {})
+
+
+@pytest.mark.parametrize("setting", SETTINGS, ids=str)
+def test_a_value_of_which_no_other_column_tells_is_refused_until_the_user_does(setting):
+    x, value, names = rig(*setting, shift=0), setting[0], ["power", "b", "c"]
+    with pytest.raises(NicaError, match=rf"^{value} in 'power' \(150\).*na_values.{value}.*'\[\]'"):
+        usable_rows(x, names)
+    for checks in (Checks(names, na_values=[]), Checks(names, na_values=-5e5)):
+        assert len(checks.run(x)[0]) == N
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_estimator_and_the_commands_take_na_values(tmp_path):
+    x = np.random.default_rng(0).laplace(size=(500, 2)) @ [[1, 0.5], [0.4, 1]]
+    x[::10, 0], x[5::50, 1] = -9999, 0.25
+
+    def gaps(sources):
+        return np.isnan(np.array(sources)).any(1).sum()
+
+    for na_values, expected in ((None, 50), (0.25, 60), ([0.25, 7], 60), ([], 0)):
+        ica = NonlinearICA(prior="laplace", max_depth=0, na_values=na_values, random_state=0)
+        assert gaps(ica.fit_transform(x)) == expected
+        ica.save(run := tmp_path / str(na_values), x)
+        assert gaps(load(run).transform(x)) == expected
+    np.save(tmp_path / "x.npy", x)
+    command = ["transform", tmp_path / "None", tmp_path / "x.npy", "--output", tmp_path / "s.npy"]
+    for given_as, expected in (("[]", 0), ("0.25", 60)):
+        nica([*command, "--data.na_values", given_as])
+        assert gaps(np.load(tmp_path / "s.npy")) == expected
 
 
 def test_an_empty_list_of_codes_keeps_every_value():

@@ -325,4 +325,7 @@ def test_too_many_columns_are_refused(file):
 def test_both_foetal_ecg_files(shared):
     expected = np.loadtxt(shared / "foetal_ecg/foetal_ecg.dat")
     for name in ("foetal_ecg.dat", "foetal_ecg_cr_tabs.dat"):
-        np.testing.assert_allclose(read_table(shared / "foetal_ecg" / name).values, expected)
+        with pytest.warns(NicaWarning, match="'x1' count the rows or tell the time"):
+            table = read_table(shared / "foetal_ecg" / name)
+        np.testing.assert_allclose(table.values, expected[:, 1:])
+        np.testing.assert_allclose(table.labels, expected[:, 0])

@@ -32,6 +32,8 @@ _SECONDS = {
     "h|hrs?|hours?": 3600.0,
     "days?": 86_400.0,
 }
+_UNIX_TIMES = (9e8, 4e9)
+"""In seconds: the years 1998 to 2096. A Unix time's size tells its unit."""
 _TIME = re.compile(r"times?|timestamps?|elapsed|uptime|clock|seconds|zeit|temps|tiempo")
 
 
@@ -60,7 +62,7 @@ def no_signals(names: list[str]) -> str:
 def timing(clocks: Mapping[str, np.ndarray]) -> tuple[float | None, np.ndarray]:
     """The rate in Hz and the rows after pauses, by the first even clock whose unit is known."""
     for name, clock in clocks.items():
-        unit = _unit(name, clock)
+        unit = _unit(name, clock) if len(clock) >= _FEWEST_ROWS else None
         if unit is not None and (found := _even_rate(clock, unit)) is not None:
             return found
     return None, np.zeros(0, dtype=np.int64)
@@ -68,7 +70,7 @@ def timing(clocks: Mapping[str, np.ndarray]) -> tuple[float | None, np.ndarray]:
 
 def _even_rate(clock: np.ndarray, unit: float) -> tuple[float, np.ndarray] | None:
     steps = np.diff(clock)
-    if len(clock) < _FEWEST_ROWS or not np.isfinite(clock).all() or np.median(steps) <= 0:
+    if not np.isfinite(clock).all() or np.median(steps) <= 0:
         return None
     paused = (steps <= 0) | (steps > 1.75 * np.median(steps))  # Nearer two steps than one.
     step = steps[~paused].mean()
@@ -152,10 +154,14 @@ def _is_followed(values: np.ndarray, j: int, signals: np.ndarray) -> bool:
 def _unit(name: str, clock: np.ndarray) -> float | None:
     """Seconds in one unit of the clock. Whole numbers without a unit may count anything."""
     words = _words(name)
+    tells_time = _tells_time(name) or re.fullmatch(r"x\d+", name) is not None
     for pattern, seconds in _SECONDS.items():
-        if any(re.fullmatch(pattern, word) for word in words):
+        if any(re.fullmatch(pattern, word) for word in words) and (tells_time or len(words) == 1):
             return seconds
-    return 1.0 if _tells_time(name) and (clock % 1).any() else None
+    for seconds in (1.0, 1e-3, 1e-6, 1e-9):
+        if _UNIX_TIMES[0] < clock[0] * seconds < _UNIX_TIMES[1] and tells_time:
+            return seconds
+    return 1.0 if tells_time and (clock % 1).any() else None
 
 
 def _tells_time(name: str) -> bool:
@@ -164,7 +170,8 @@ def _tells_time(name: str) -> bool:
 
 
 def _is_of_time(word: str) -> bool:
-    return any(re.fullmatch(pattern, word) for pattern in (_TIME.pattern, "t|stamp|in|unix", *_SECONDS))
+    patterns = (_TIME.pattern, "t|stamp|in|unix", *_SECONDS)
+    return any(re.fullmatch(pattern, word) for pattern in patterns)
 
 
 def _words(name: str) -> list[str]:
