@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := dev,bench,pretrained,signals,tiff
 INSTALLED := .venv/.installed
 
 FLOORS ?= build/floors
@@ -7,7 +8,12 @@ JOBS ?= 2
 
 DEVICE ?= gpu
 ARGS ?= --config celeba.yaml
-COMPOSE := NICA_USER=$$(id -u):$$(id -g) docker compose --file docker/compose.yaml
+# `wandb login --host` and `wandb init` keep the server in files that a container does not see, and
+# it would send WANDB_API_KEY to the public one. As in W&B, the variable wins, and then the last file.
+WANDB_SETTINGS := "$${WANDB_CONFIG_DIR:-$$HOME/.config/wandb}/settings" wandb/settings .wandb/settings
+WANDB_BASE_URL ?= $(shell cat $(WANDB_SETTINGS) 2>/dev/null | sed -n 's/^base_url *[=:] *//p' | tail -n 1)
+SERVER := $(if $(WANDB_BASE_URL),WANDB_BASE_URL='$(WANDB_BASE_URL)')
+COMPOSE := $(SERVER) NICA_USER=$$(id -u):$$(id -g) docker compose --file docker/compose.yaml
 
 .PHONY: install demo test test-floors test-gpu lint bench scoreboard bench-gpu wheel docker docker-fit
 
@@ -15,7 +21,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,bench,pretrained,signals]'
+	$(BIN)/python -m pip install --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: install
@@ -28,7 +34,7 @@ test: install
 test-floors:
 	$(PYTHON) -m venv $(FLOORS)
 	$(PYTHON) .ci/floors > $(FLOORS)/floors.txt
-	$(FLOORS)/bin/python -m pip install --constraint $(FLOORS)/floors.txt --editable '.[dev,pretrained,signals]'
+	$(FLOORS)/bin/python -m pip install --constraint $(FLOORS)/floors.txt --editable '.[$(EXTRAS)]'
 	$(FLOORS)/bin/pytest --numprocesses $(JOBS) --dist worksteal
 
 test-gpu: install

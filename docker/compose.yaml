@@ -8,7 +8,9 @@ x-common: &common
   # Time to finish a step and save it.
   stop_grace_period: 2m
   environment:
+    # A key goes only together with its server, or W&B would send it to the public one.
     - WANDB_API_KEY
+    - WANDB_BASE_URL
     - WANDB_ENTITY
     - WANDB_MODE
   volumes:

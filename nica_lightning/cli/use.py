@@ -7,62 +7,63 @@ import numpy as np
 import pandas as pd
 
 from nica_lightning.cli.overwriting import require_safe
-from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.new_input import OF_ONE_FILE, is_own
 from nica_lightning.data.signals import (
     Channels,
+    Stream,
     holds_signals,
     require_writable,
     write_channels,
     writes_sound,
 )
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.data.signals.formats import as_stream
+from nica_lightning.errors import require, warn
 from nica_lightning.figures.images import write_images
-from nica_lightning.observations import Observations
-from nica_lightning.runs import references
 from nica_lightning.runs.fitted import Fitted, load
 
 _LOUDEST = 0.9
 """The peak of a source that is written as sound, where 1 clips."""
+_CENTRED_BY = 100_000
+"""So many rows, evenly spread, give its median far more finely than anyone hears."""
 
 
 def transform(run: str, source: str, output: str, **reading: Any) -> None:
     fitted = _open(run, output, source, **reading)
-    channels = fitted.reader.recording(source)
-    sources = fitted.transform(channels or source)
-    write_sources(replace(channels, table=sources) if channels else _table(sources, fitted), output)
+    if fitted.reader.is_recording(source):
+        write_sources(fitted.transform_recording(source), output)
+    else:
+        write_sources(_table(fitted.transform(source), fitted), output)
 
 
 def reconstruct(run: str, source: str, output: str, drop: list[str], **reading: Any) -> None:
     fitted = _open(run, output, source, **reading)
-    channels = fitted.reader.recording(source)
-    rows = fitted.read(channels or source)
-    rebuilt = fitted.reconstruct(rows, [name.lower() for name in _listed(drop)])
-    if not isinstance(rebuilt, pd.DataFrame):
-        _write_images(rebuilt, output, rows.labels)
-    elif channels is None:
+    if fitted.reader.is_recording(source):
+        _write(fitted.reconstruct_recording(source, _sources(drop)), output)
+        return
+    rows = fitted.read(source)
+    rebuilt = fitted.reconstruct(rows, _sources(drop))
+    if isinstance(rebuilt, pd.DataFrame):
         _write(_table(rebuilt, fitted), output)
     else:
-        _write(channels.with_values(fitted.columns, rebuilt.to_numpy()), output)
+        _write_images(rebuilt, output, rows.labels)
 
 
 def clean(
     run: str, source: str, output: str, drop: list[str], drop_like: list[str], **reading: Any
 ) -> None:
     fitted = _open(run, output, source, **reading)
-    channels, rows = fitted.read_whole(source)
-    names: list[str | int] = [name.lower() for name in _listed(drop)]
-    if drop_like:
-        if channels is None:
-            raise NicaError("--drop_like needs a channel, and images have none. Use --drop.")
-        names += _followers(fitted, channels, rows, drop_like)
-    elif not names:
+    whole = fitted.read_whole(source)
+    if not (drop_like or _sources(drop)):
         warn("No source was named by --drop or --drop_like, so nothing changes.")
-    values = fitted.cleaned(rows, names)
-    if channels is None:
-        _write_images(values, output, rows.labels)
+    like = fitted.likenesses(whole, drop_like)
+    for each in like:
+        if each.followers:
+            print(each)
+    cleaned = fitted.clean_whole(whole, _sources(drop), like)
+    if isinstance(cleaned, np.ndarray):
+        _write_images(cleaned, output, whole.rows.labels)
     else:
-        _write(channels.cleaned(fitted.columns, values), output)
+        _write(cleaned, output)
 
 
 def sample(run: str, n: int, seed: int, output: str) -> None:
@@ -74,43 +75,24 @@ def sample(run: str, n: int, seed: int, output: str) -> None:
         _write_images(rows, output)
 
 
-def write_sources(sources: Channels, output: str) -> None:
-    """As sound, each source is centred and made equally loud, since its scale is arbitrary."""
+def write_sources(sources: Channels | Stream, output: str) -> None:
     if writes_sound(output):
-        centred = sources.table - sources.table.median()
-        sources = replace(sources, table=centred * (_LOUDEST / centred.abs().max().replace(0, 1)))
+        sources = _audible(sources if isinstance(sources, Stream) else as_stream(sources, "Sound"))
     _write(sources, output)
 
 
-def _followers(
-    fitted: Fitted, channels: Channels, rows: Observations, wanted: list[str]
-) -> list[int]:
-    """The sources that follow the channels `wanted`, which are printed."""
-    numeric = {str(name): name for name in channels.table.select_dtypes("number")}
-    folded = {name.casefold(): name for name in numeric}
-    sources, followers = fitted.transform(rows).to_numpy(), set()
-    good = np.ones(len(sources), dtype=bool) if rows.marked_bad is None else ~rows.marked_bad
-    for given in (
-        part for item in wanted for part in ([item] if item in numeric else _listed([item]))
-    ):
-        name = given if given in numeric else folded.get(given.casefold(), "")
-        require(
-            bool(name), f"The input has no channel {given!r}. It has {listed(list(numeric), 40)}."
-        )
-        reference = fitted.reader.filtered(channels.table[numeric[name]].to_numpy(float), rows)
-        found = references.likeness(sources, reference, name, channels.rate, good)
-        if found.followers:
-            print(found)
-        else:
-            warn(str(found))
-        followers.update(found.followers)
-    if followers and fitted.model.summary().get("dynamics"):
-        references.warn_of_leak(sources[good], rows.values[good], sorted(followers))
-    return sorted(followers)
+def _audible(sources: Stream) -> Stream:
+    """Each source centred and made equally loud, since its scale is arbitrary."""
+    step = max(sources.length // _CENTRED_BY, 1)
+    some = np.concatenate([sources.read(span)[::step].copy() for span in sources.pieces()])
+    centre = np.median(some, axis=0)
+    peak = np.maximum(sources.extent.high - centre, centre - sources.extent.low)
+    gain = _LOUDEST / np.where(peak > 0, peak, 1)
+    return replace(sources, read=lambda span: (sources.read(span) - centre) * gain)
 
 
-def _listed(items: list[str]) -> list[str]:
-    return [name.strip() for item in items for name in item.split(",") if name.strip()]
+def _sources(drop: list[str]) -> list[str]:
+    return [name.strip().lower() for item in drop for name in item.split(",") if name.strip()]
 
 
 def _open(run: str, output: str, source: str = "", **reading: Any) -> Fitted:
@@ -132,9 +114,10 @@ def _table(rows: pd.DataFrame, fitted: Fitted) -> Channels:
     return Channels("The table", rows, fitted.reader.options.get("rate", fitted.rate))
 
 
-def _write(channels: Channels, output: str) -> None:
+def _write(channels: Channels | Stream, output: str) -> None:
     write_channels(channels, output)
-    print(f"Wrote {len(channels.table):,} rows to {output}")
+    rows = channels.length if isinstance(channels, Stream) else len(channels.table)
+    print(f"Wrote {rows:,} rows to {output}")
 
 
 def _write_images(images: np.ndarray, output: str, names: pd.Index | None = None) -> None:

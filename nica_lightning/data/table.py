@@ -1,5 +1,6 @@
 """A user's own table or recording."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,8 +14,8 @@ from nica_lightning.data.files.sheet import Options
 from nica_lightning.data.files.source import read_sheet
 from nica_lightning.data.new_input import options_for
 from nica_lightning.data.passthrough import as_numbers, kept_columns
-from nica_lightning.data.signals import Channels, Recording, holds_signals, read_channels
-from nica_lightning.data.signals.filtering import highpassed
+from nica_lightning.data.signals import Channels, Recording, Stream, holds_signals, read_channels
+from nica_lightning.data.signals.filtering import highpassed, reach
 from nica_lightning.data.signals.selection import as_recording, rows_to_apply, rows_to_fit
 from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.observations import Observations
@@ -24,18 +25,19 @@ class Table(DataModule):
     """A table with one row per observation, or a recording.
 
     Tables are CSV, TSV, whitespace, Excel, Parquet or .npy files. Recordings are EDF, BDF, FIF,
-    EEGLAB, BrainVision, WAV, FLAC or .mat files.
+    EEGLAB, BrainVision, GDF, SNIRF, CNT, KIT, WAV, FLAC, AIFF, Ogg, MP3 or .mat files.
 
     Args:
         path: The file.
         columns: The columns to use; by default all that hold numbers, but for a recording's
-            trigger, reference and bad channels. Without a header they are named x1, x2, …
+            trigger, reference and bad channels, and those of another kind, unit or rate. Without a
+            header they are named x1, x2, …
         exclude: Columns to leave out.
         decimal: The decimal mark, `.` or `,`, for a file whose numbers can be read either way.
         dayfirst: Whether 01/02/2024 is in February, for a file whose dates do not show it.
         header: Whether the first row holds names, for a file in which they look like numbers.
-        sheet: The sheet of a workbook; by default the first with numbers. Or the matrix of a
-            .mat file.
+        sheet: The sheet of a workbook; by default the first with numbers. Or the array of a
+            .mat file, or its vectors as `a,b,c`.
         batch_size: Rows per optimiser step over all devices together.
         holdout: Keep 15% of the rows for validation and 10% for testing.
         condition: A column that gives each row a label, such as a site, a subject or a regime.
@@ -92,6 +94,7 @@ class Table(DataModule):
             self.columns,
             self.exclude,
             slice(start, self.max_rows and start + self.max_rows),
+            needed=self.fitted_columns or (),
             condition=self.condition,
             na_values=self.na_values,
             condition_optional=optional,
@@ -104,17 +107,26 @@ class Table(DataModule):
 
     def read_input(self, source: Any, columns: list[str]) -> Observations:
         if holds_signals(source):
-            source = self.read_signals(source)
-        if isinstance(source, Channels):
-            rows: Observations = rows_to_apply(source, columns, self.na_values)
-        else:
-            options = self._options_for(source, columns)
-            rows = self._timed(read_matching(source, columns, self.exclude, **options))
+            source = self.read_signals(source).at_rate_of(columns)
+        if isinstance(source, Stream):
+            return self.filtered(self.read_spans(source, columns))
+        options = self._options_for(source, columns)
+        rows = self._timed(read_matching(source, columns, self.exclude, **options))
         return self.filtered(self.without_codes(rows))
 
-    def read_signals(self, source: Any) -> Channels:
+    def read_signals(self, source: Any) -> Stream:
         """Every channel of a signal file or an MNE `Raw`."""
         return read_channels(source, self.sheet, self.rate)
+
+    def read_spans(
+        self, stream: Stream, columns: list[str], spans: Sequence[slice] = ()
+    ) -> Observations:
+        """Some rows of a recording, by default all, before any high-pass."""
+        return self.without_codes(rows_to_apply(stream, columns, self.na_values, spans))
+
+    def margin(self, stream: Stream) -> int:
+        """The rows that `filtered` needs on either side of a piece."""
+        return reach(stream.rate, self.highpass) if self.highpass and stream.rate else 0
 
     def read_whole(self, source: Any, rows: Observations) -> Channels:
         """Every column of the table from which `read_input` took `rows`, under their labels."""
@@ -139,7 +151,7 @@ class Table(DataModule):
             return rows
         if not isinstance(rows, Recording) or rows.rate is None:
             raise NicaError("--data.highpass needs the sampling rate. Add --data.rate HZ.")
-        values = highpassed(rows.values, rows.rate, self.highpass, rows.marked_bad)
+        values = highpassed(rows.values, rows.rate, self.highpass, rows.marked_bad, rows.breaks)
         return replace(rows, values=values, unfiltered=rows.values)
 
     def _timed(self, rows: Observations) -> Observations:

@@ -1,5 +1,6 @@
 """A fitted model, together with the way its data is read."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -12,22 +13,25 @@ import torch
 from nica_lightning import registry
 from nica_lightning.data.files import read_matching
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.signals import Channels, is_raw
+from nica_lightning.data.signals import Channels, Stream, is_raw
 from nica_lightning.data.signals.raw import to_raw
 from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 from nica_lightning.randomness import drawing, seeded
 from nica_lightning.runs import checkpoint, folder
+from nica_lightning.runs.following import Names, likenesses
 from nica_lightning.runs.loadings import loadings_of
 from nica_lightning.runs.mne_ica import as_mne
 from nica_lightning.runs.profile import Profile, drawn_rows
-from nica_lightning.runs.reading import Reader, with_index
+from nica_lightning.runs.reading import Reader, Whole, with_index
+from nica_lightning.runs.references import Likeness
 from nica_lightning.runs.sources import (
     Drop,
     indices,
     is_linear,
     mixed,
+    resting_level,
     source_names,
     unmixed,
     without,
@@ -35,6 +39,7 @@ from nica_lightning.runs.sources import (
 
 _MOST_SAMPLED_VALUES = 500_000_000
 _PROFILE = "fitted_to"
+_OfRows = Callable[[Observations], np.ndarray]
 
 
 def load(run: str | Path) -> "Fitted":
@@ -92,29 +97,21 @@ class Fitted:
 
     def reconstruct(self, data: Any, drop: Drop = ()) -> pd.DataFrame | np.ndarray:
         """The data rebuilt from its sources, with those in `drop` held at their training median."""
-        rows, dropped = self.read(data), indices(self.model, drop, self.groups)
-        sources = self.transform(rows).to_numpy(copy=True)
-        whole = ~np.isnan(sources).any(1)
-        sources[np.ix_(whole, dropped)] = self.model.median.cpu().numpy()[dropped]
-        values = mixed(self.model, sources)
-        if rows.recorded is not rows.values:
-            warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
-        if (constant := self._constant()).any():
-            values[np.ix_(whole, constant)] = rows.recorded[np.ix_(whole, constant)]
-        return self._framed(values, rows.labels)
+        rows = self.read(data)
+        return self._framed(self._rebuilding(rows, drop)(rows), rows.labels)
 
-    def clean(self, data: Any, drop: Drop = ()) -> Any:
+    def clean(self, data: Any, drop: Drop = (), drop_like: Names = ()) -> Any:
         """The data less what the sources in `drop` add to it. Everything else is kept.
 
         That includes what the model takes for noise, and columns that it was not fitted to. A `Raw`
-        gives a new `Raw`.
+        gives a new `Raw`. The sources that follow a channel in `drop_like`, such as an EOG lead,
+        are dropped too.
         """
-        channels, rows = self.read_whole(data)
-        values = self.cleaned(rows, drop)
-        if channels is None:
-            return values
-        channels = channels.cleaned(self.columns, values)
-        return to_raw(channels) if is_raw(data) else channels.as_given()
+        whole = self.read_whole(data)
+        cleaned = self.clean_whole(whole, drop, self.likenesses(whole, drop_like))
+        if isinstance(cleaned, Stream):
+            return to_raw(cleaned) if is_raw(data) else cleaned.table
+        return cleaned.as_given() if isinstance(cleaned, Channels) else cleaned
 
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
@@ -176,18 +173,84 @@ class Fitted:
             self.profile.warn_if_far(rows.values, self.columns, is_linear(self.model))
         return rows
 
-    def read_whole(self, data: Any) -> tuple[Channels | None, Observations]:
-        """All that `data` holds, unless it is images, and the part of it that the model takes."""
-        channels = self.reader.recording(data)
-        rows = self.read(channels or data)
-        return channels or (None if rows.are_images else self.reader.table(data, rows)), rows
+    def read_whole(self, data: Any) -> Whole:
+        """All that `data` holds, and the part of it that the model takes."""
+        whole = self.reader.whole(data)
+        if not isinstance(data, Observations):
+            self.checked(whole.rows)
+        return whole
+
+    def sources_like(self, data: Any, drop_like: Names) -> list[int]:
+        """The sources that follow the channels `drop_like` of `data`, by their column from 0."""
+        found = self.likenesses(self.read_whole(data), drop_like)
+        return sorted({j for each in found for j in each.followers})
+
+    def likenesses(self, whole: Whole, drop_like: Names) -> list[Likeness]:
+        if not len(drop_like):
+            return []
+        return likenesses(self.reader, whole, self.transform(whole.rows).to_numpy(), drop_like)
 
     def cleaned(self, rows: Observations, drop: Drop) -> np.ndarray:
         """`clean` for the fitted columns alone."""
-        values = without(self.model, rows, indices(self.model, drop, self.groups))
-        if (constant := self._constant()).any():
-            values[:, constant] = rows.recorded[:, constant]
-        return values.clip(0, 255) if rows.are_images else values
+        return self._cleaning(rows, indices(self.model, drop, self.groups))(rows)
+
+    def clean_whole(
+        self, whole: Whole, drop: Drop, like: list[Likeness]
+    ) -> Channels | Stream | np.ndarray:
+        """`clean`. A recording's values are computed as they are read."""
+        followers = {j for each in like for j in each.followers}
+        dropped = sorted({*indices(self.model, drop, self.groups), *followers})
+        channels, clean = whole.channels, self._cleaning(whole.rows, dropped)
+        if isinstance(channels, Stream):
+            filtered = bool(dropped) and not is_linear(self.model)
+            read = self.reader.in_pieces(whole, clean, filtered)
+            return channels.with_computed(self.columns, read, keep_codes=True)
+        values = clean(whole.rows)
+        return values if channels is None else channels.cleaned(self.columns, values)
+
+    def transform_recording(self, data: Any) -> Stream:
+        """`transform`, with the recording's clock and events, and computed as it is read."""
+        whole = self.read_whole(data)
+        assert isinstance(whole.channels, Stream)
+        read = self.reader.in_pieces(whole, lambda rows: self.transform(rows).to_numpy())
+        return whole.channels.with_channels(self._names(), read)
+
+    def reconstruct_recording(self, data: Any, drop: Drop) -> Stream:
+        """`reconstruct`, beside the recording's other channels, and computed as it is read."""
+        whole = self.read_whole(data)
+        assert isinstance(whole.channels, Stream)
+        read = self.reader.in_pieces(whole, self._rebuilding(whole.rows, drop))
+        return whole.channels.with_computed(self.columns, read)
+
+    def _cleaning(self, sample: Observations, dropped: list[int]) -> _OfRows:
+        """What cleans any piece of the input that `sample` is from."""
+        level, constant = resting_level(self.model, sample, dropped), self._constant()
+
+        def clean(rows: Observations) -> np.ndarray:
+            values = without(self.model, rows, dropped, level)
+            if constant.any():
+                values[:, constant] = rows.recorded[:, constant]
+            return values.clip(0, 255) if rows.are_images else values
+
+        return clean
+
+    def _rebuilding(self, sample: Observations, drop: Drop) -> _OfRows:
+        """What reconstructs any piece of the input that `sample` is from."""
+        dropped = indices(self.model, drop, self.groups)
+        if sample.recorded is not sample.values:
+            warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
+        constant = self._constant()
+
+        def rebuild(rows: Observations) -> np.ndarray:
+            sources = self.transform(rows).to_numpy(copy=True)
+            known = ~np.isnan(sources).any(1)
+            sources[np.ix_(known, dropped)] = self.model.median.cpu().numpy()[dropped]
+            values = mixed(self.model, sources)
+            if constant.any():
+                values[np.ix_(known, constant)] = rows.recorded[np.ix_(known, constant)]
+            return values
+
+        return rebuild
 
     def _constant(self) -> np.ndarray:
         """Which columns the model knows nothing of. They are named."""

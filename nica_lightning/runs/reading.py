@@ -1,6 +1,7 @@
 """New data, read as a run's own was."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import signature
 from typing import Any
@@ -11,11 +12,30 @@ import pandas as pd
 from nica_lightning import registry
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.images import read_for_model
-from nica_lightning.data.signals import Channels, holds_signals
+from nica_lightning.data.signals import Channels, Recording, Stream, holds_signals
+from nica_lightning.data.signals.stream import Read
 from nica_lightning.data.table import Table
-from nica_lightning.errors import require
+from nica_lightning.errors import muted, require
 from nica_lightning.observations import Observations
 from nica_lightning.runs.profile import Profile
+
+EXCERPT_VALUES = 16_000_000
+"""What is judged of a long recording: four minutes of 64 channels at 1 kHz, with dozens of blinks.
+Comparing it with a reference takes several copies, of 128 MB each."""
+_STRETCHES = 8
+"""The excerpt's: enough to follow a recording that changes, and each long beside a blink."""
+
+
+@dataclass
+class Whole:
+    """An input with all its `channels`, which images lack, and the `rows` that the model takes.
+
+    Of a long recording, `rows` are an excerpt: those in `spans`.
+    """
+
+    channels: Channels | Stream | None
+    rows: Observations
+    spans: list[slice]
 
 
 class Reader:
@@ -39,16 +59,48 @@ class Reader:
         rows = self._data.read_input(unmasked(data), self.columns)
         return with_index(self._data.without_codes(rows), data)
 
-    def recording(self, data: Any) -> Channels | None:
-        """Every channel of `data`, if it is a recording for a run on tables."""
-        return self._table.read_signals(data) if self._table and holds_signals(data) else None
+    def is_recording(self, data: Any) -> bool:
+        """Whether `data` is a recording, for a run on tables."""
+        return holds_signals(data) and self._table is not None
 
-    def table(self, data: Any, rows: Observations) -> Channels:
-        """Every column of the table `data`, which gave `rows`."""
-        if self._table and not isinstance(data, Observations):
-            return self._table.read_whole(unmasked(data), rows)
-        table = pd.DataFrame(rows.values, rows.labels, self.columns)
-        return Channels("The table", table, getattr(rows, "rate", None))
+    def whole(self, data: Any) -> Whole:
+        """All that `data` holds. A recording's samples stay in its file, but for an excerpt."""
+        table = self._table
+        if table and holds_signals(data):
+            stream = table.read_signals(data).at_rate_of(self.columns)
+            spans = _excerpt(stream)
+            return Whole(
+                stream, table.filtered(table.read_spans(stream, self.columns, spans)), spans
+            )
+        rows = data if isinstance(data, Observations) else self.rows(data)
+        if rows.are_images:
+            return Whole(None, rows, [])
+        if table and not isinstance(data, Observations):
+            return Whole(table.read_whole(unmasked(data), rows), rows, [])
+        frame = pd.DataFrame(rows.values, rows.labels, self.columns)
+        return Whole(Channels("The table", frame, rows.rate), rows, [])
+
+    def in_pieces(
+        self, whole: Whole, function: Callable[[Observations], np.ndarray], filtered: bool = True
+    ) -> Read:
+        """`function` of a recording's rows, for any span. It may not need them `filtered`."""
+        table, stream = self._table, whole.channels
+        assert table is not None and isinstance(stream, Stream)
+        if len(whole.spans) == 1:  # The excerpt is all of it.
+            return function(whole.rows).__getitem__
+        margin = table.margin(stream) if filtered else 0
+
+        def piece(span: slice) -> np.ndarray:
+            wider = slice(max(span.start - margin, 0), min(span.stop + margin, stream.length))
+            with muted():  # The excerpt has given the warnings.
+                rows = table.read_spans(stream, self.columns, [wider])
+            inner = slice(span.start - wider.start, span.stop - wider.start)
+            if not margin:
+                return function(rows)
+            values = table.filtered(rows).values[inner]
+            return function(Recording(values, self.columns, unfiltered=rows.values[inner]))
+
+        return stream.piecewise(piece, fewest_rows=margin)
 
     def filtered(self, channel: np.ndarray, rows: Observations) -> np.ndarray:
         """One more `(n,)` channel of `rows`, filtered as they were."""
@@ -86,6 +138,16 @@ class Reader:
     @property
     def _table(self) -> Table | None:
         return self._data if isinstance(self._data, Table) else None
+
+
+def _excerpt(stream: Stream) -> list[slice]:
+    """All rows, or stretches that are spread evenly from the first to the last."""
+    most = EXCERPT_VALUES // len(stream.names)
+    if stream.length <= most:
+        return [slice(0, stream.length)]
+    length = most // _STRETCHES
+    starts = np.linspace(0, stream.length - length, _STRETCHES).astype(int).tolist()
+    return [slice(start, start + length) for start in starts]
 
 
 def unmasked(data: Any) -> Any:

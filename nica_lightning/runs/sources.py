@@ -61,20 +61,29 @@ def mixed(model: Model, sources: np.ndarray) -> np.ndarray:
     return values
 
 
-def without(model: Model, rows: Observations, dropped: list[int]) -> np.ndarray:
-    """`x − (g(s) − g(s with the dropped sources at their median))`, where `g` is `to_data`.
+def resting_level(model: Model, rows: Observations, dropped: list[int]) -> Tensor:
+    """Where `without` holds the dropped sources: at their median in the fitted rows.
 
-    After a high-pass, a linear model unmixes the original, so that a source's slow part goes too;
-    the median is then this recording's own, so that no offset changes the result. A nonlinear
-    model holds only for the filtered copy, and what it finds there is subtracted.
+    After a high-pass, a linear model unmixes the original. The median is then that of `rows`, so
+    that no offset changes the result.
+    """
+    level = model.median[dropped]
+    if not dropped or rows.recorded is rows.values or not is_linear(model):
+        return level
+    sources = unmixed(model, rows.recorded, rows.columns)
+    return torch.tensor(np.nanmedian(sources[:, dropped], axis=0)).to(level)
+
+
+def without(model: Model, rows: Observations, dropped: list[int], level: Tensor) -> np.ndarray:
+    """`x − (g(s) − g(s with the dropped sources at their level))`, where `g` is `to_data`.
+
+    After a high-pass, a linear model unmixes the original, so that a source's slow part goes too.
+    A nonlinear model holds only for the filtered copy, and what it finds there is subtracted.
     """
     original = rows.recorded
     if not dropped or not len(original):
         return original.astype(np.float64)
-    seen = original if is_linear(model) else rows.values
-    sources, level = unmixed(model, seen, rows.columns), model.median[dropped]
-    if seen is not rows.values:
-        level = torch.tensor(np.nanmedian(sources[:, dropped], axis=0)).to(level)
+    sources = unmixed(model, original if is_linear(model) else rows.values, rows.columns)
 
     def contribution(s: Tensor) -> Tensor:
         held = s.clone()

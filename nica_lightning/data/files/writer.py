@@ -3,13 +3,13 @@
 import csv
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import ZipFile
 
 import numpy as np
@@ -30,12 +30,18 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     The index is the first column, unless it is of unnamed integers. An .npy file holds the
     values alone.
     """
+    write_pieces([frame], len(frame), path)
+
+
+def write_pieces(frames: Iterable[pd.DataFrame], rows: int, path: str | os.PathLike[str]) -> None:
+    """As `write_table`, for a table of so many `rows` that comes as `frames` of the same types."""
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     require(suffix in WRITERS, f"Cannot write {path.name}: end its name in {', '.join(WRITERS)}.")
     try:
-        with replacing(path) as draft:
-            WRITERS[suffix](frame, draft)
+        # Through Python's own file, which reports every write that fails.
+        with replacing(path) as draft, draft.open("wb") as file:
+            WRITERS[suffix](frames, rows, file)
     except OSError as error:
         raise NicaError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -51,7 +57,12 @@ def _columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
     return [label, *names], [index.to_series(), *columns]
 
 
-def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
+def _write_text(frames: Iterable[pd.DataFrame], rows: int, file: BinaryIO, separator: str) -> None:
+    for number, frame in enumerate(frames):
+        _append_text(frame, file, separator, with_header=number == 0)
+
+
+def _append_text(frame: pd.DataFrame, file: BinaryIO, separator: str, with_header: bool) -> None:
     # Arrow formats numbers much faster than pandas, and just as exactly.
     import pyarrow.csv
 
@@ -74,20 +85,22 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
     csv.writer(header, delimiter=separator, quoting=quoting, lineterminator="\n").writerow(names)
     style = "needed" if quoted else "none"
     how = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
-    with path.open("wb") as file:
+    if with_header:
         file.write(header.getvalue().encode())
-        if len(columns) == 1:  # Arrow would write a gap as a blank line, which is no row
-            arrays[0].to_pandas().to_csv(file, header=False, index=False, lineterminator="\n")
-        else:
-            pyarrow.csv.write_csv(pyarrow.table(arrays, names=names), file, how)
+    if len(columns) == 1:  # Arrow would write a gap as a blank line, which is no row
+        arrays[0].to_pandas().to_csv(file, header=False, index=False, lineterminator="\n")
+    else:
+        pyarrow.csv.write_csv(pyarrow.table(arrays, names=names), file, how)
 
 
-def _write_excel(frame: pd.DataFrame, path: Path) -> None:
+def _write_excel(frames: Iterable[pd.DataFrame], rows: int, file: BinaryIO) -> None:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    fits = len(frame) < _EXCEL_ROWS and frame.shape[1] < _EXCEL_COLUMNS  # beside header and labels
-    require(fits, f"A table of shape {frame.shape} is too large for Excel. Write .csv or .parquet.")
+    too_large = "The table is too large for Excel. Write .csv or .parquet."
+    require(rows < _EXCEL_ROWS, too_large)  # beside the header
+    frame = pd.concat(frames)
+    require(frame.shape[1] < _EXCEL_COLUMNS, too_large)  # beside the labels
     book, packed = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
 
@@ -116,24 +129,38 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
             sheet.close()  # or its streams would fail again, with a traceback, as Python exits
         remedy = "Free some space there, set TMPDIR to another folder, or write .csv"
         raise OSError(f"its draft in {gettempdir()} failed ({error}). {remedy}") from error
-    path.write_bytes(packed.getbuffer())
+    file.write(packed.getbuffer())
 
 
-def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+def _write_parquet(frames: Iterable[pd.DataFrame], rows: int, file: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    tables = (pyarrow.Table.from_pandas(_typed(frame), preserve_index=False) for frame in frames)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _typed(frame: pd.DataFrame) -> pd.DataFrame:
     names, columns = _columns(frame)
     loose = [c.dtype == object and infer_dtype(c) not in ("decimal", "date") for c in columns]
     typed = [(c.astype("string") if x else c).array for c, x in zip(columns, loose, strict=True)]
-    pd.DataFrame(dict(zip(names, typed, strict=True)), copy=False).to_parquet(path, index=False)
+    return pd.DataFrame(dict(zip(names, typed, strict=True)), copy=False)
 
 
-def _write_npy(frame: pd.DataFrame, path: Path) -> None:
-    if not all(map(is_numeric_dtype, frame.dtypes)):
-        raise NicaError("An .npy file holds numbers only, and this table has text. Write .csv.")
-    with path.open("wb") as file:
-        np.save(file, frame.to_numpy(dtype=np.float64, na_value=np.nan))
+def _write_npy(frames: Iterable[pd.DataFrame], rows: int, file: BinaryIO) -> None:
+    """Not by `np.save`, which takes no pieces, and may not notice that its last bytes were lost."""
+    for number, frame in enumerate(frames):
+        if not all(map(is_numeric_dtype, frame.dtypes)):
+            raise NicaError("An .npy file holds numbers only, and this table has text. Write .csv.")
+        if number == 0:
+            header = {"descr": "<f8", "fortran_order": False, "shape": (rows, frame.shape[1])}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(frame.to_numpy(dtype="<f8", na_value=np.nan).tobytes())
 
 
-WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
+WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], int, BinaryIO], None]] = {
     ".csv": partial(_write_text, separator=","),
     ".tsv": partial(_write_text, separator="\t"),
     ".xlsx": _write_excel,

@@ -1,4 +1,4 @@
-"""Recordings: signal files and MNE's `Raw`, read and written by MNE, SciPy and soundfile."""
+"""Recordings: signal files and MNE's `Raw`, read and written by edfio, MNE, SciPy and soundfile."""
 
 from nica_lightning.data.signals.channels import Channels, Recording
 from nica_lightning.data.signals.formats import (
@@ -9,10 +9,12 @@ from nica_lightning.data.signals.formats import (
     write_channels,
     writes_sound,
 )
+from nica_lightning.data.signals.stream import Stream
 
 __all__ = [
     "Channels",
     "Recording",
+    "Stream",
     "holds_signals",
     "is_raw",
     "read_channels",

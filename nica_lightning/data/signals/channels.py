@@ -1,4 +1,4 @@
-"""All that a file holds, and the part of it that a model sees."""
+"""All that a table holds, and the part of a recording that a model sees."""
 
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -9,40 +9,32 @@ import pandas as pd
 
 from nica_lightning.data.files import match_columns
 from nica_lightning.data.passthrough import Kept
-from nica_lightning.errors import missing_extra, muted, require
-from nica_lightning.observations import Observations, unnamed_columns
-
-MOST_VALUES = 500_000_000
-"""In one recording: two hours of 64 channels at 1 kHz, and 4 GB for each copy in memory."""
+from nica_lightning.errors import missing_extra, muted
+from nica_lightning.observations import Observations
 
 
 @dataclass
 class Channels:
-    """Every channel of a recording, or every column of a table.
+    """Every column of a table.
 
     Attributes:
         name: What to call it in a message.
-        table: One row for each sample. MNE's formats are in SI units, and sound is from −1 to 1.
+        table: One row for each observation.
         rate: Samples a second, if that is known.
-        raw: The MNE `Raw` that it came from, which has its events and its channels' facts.
-        units: Those of the channels that are no voltages, where the file gives them.
-        kept: A table's columns that no model takes, its labels among them, as its file has them.
+        kept: The columns that no model takes, its labels among them, as its file has them.
     """
 
     name: str
     table: pd.DataFrame
     rate: float | None = None
-    raw: Any = None
-    units: dict[str, str] = field(default_factory=dict)
     kept: dict[str, Kept] = field(default_factory=dict)
 
     def find(self, columns: list[str]) -> pd.Index:
         """The table's own names for a model's `columns`, matched as in reading them."""
         kinds = enumerate(self.table.dtypes.items())
         usable = [j for j, (name, kind) in kinds if name in columns or kind.kind in "iufb"]
-        places = Observations(np.array([usable]), list(self.table.columns[usable].astype(str)))
-        with muted():  # Reading has said how they were matched.
-            return self.table.columns[match_columns(places, columns).values[0]]
+        names = self.table.columns[usable]
+        return names[positions(list(names.astype(str)), columns)]
 
     def with_values(self, columns: list[str], values: np.ndarray) -> Self:
         """A copy with the `(n, m)` values in the place of a model's `columns`."""
@@ -95,21 +87,8 @@ def extra(module: str) -> Any:
         raise missing_extra(module, "signals") from error
 
 
-def check_length(name: str, samples: int, channels: int) -> None:
-    """Refuse a recording that is empty or past the limit, before its samples are read."""
-    require(samples > 0, f"{name} holds no samples.")
-    require(
-        samples * channels <= MOST_VALUES,
-        f"{name} has {samples:,} samples of {channels:,} channels, past the limit of "
-        f"{MOST_VALUES:,} values. Cut it into parts, or resample it.",
-    )
-
-
-def seconds(samples: int, rate: float) -> pd.Index:
-    """The time of each sample."""
-    return pd.Index(np.arange(samples) / rate, name="time")
-
-
-def unnamed(values: np.ndarray) -> pd.DataFrame:
-    """`(n, m)` values under the names that a table without a header gets."""
-    return pd.DataFrame(values, columns=unnamed_columns(values.shape[1]), copy=False)
+def positions(names: list[str], columns: list[str]) -> list[int]:
+    """Where a model's `columns` are among `names`, matched as in reading them."""
+    numbered = Observations(np.arange(len(names))[None], names)
+    with muted():  # Reading has said how they were matched.
+        return match_columns(numbered, columns).values[0].tolist()

@@ -1,70 +1,104 @@
-"""What a recording says of its channels and stretches: which to leave out, and where they lie."""
+"""What a recording says of its channels: which to leave out, and where they lie."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.signals.channels import Channels, extra
+from nica_lightning.data.signals.channels import extra
+from nica_lightning.data.signals.stream import Stream
 from nica_lightning.errors import require, warn
 
 # MNE's names for the kinds of channel that measure the brain, and are unmixed.
 _BRAIN = re.compile(r"eeg|mag|grad|seeg|ecog|dbs|csd|hb[or]|fnirs_.*")
 # Most formats give every channel the kind `eeg`, and leave its role to its name.
-_TRIGGER = re.compile(r"(status|trig(ger)?|markers?|events?|stim?)[ _-]?\d*", re.IGNORECASE)
+_TRIGGER = re.compile(
+    r"(status|trig(ger)?|(event )?markers?|events?|stim?)[ _-]?\d*", re.IGNORECASE
+)
 _REFERENCE = re.compile(r"(.*[^a-z])?[hvlr]?(eog|ecg|ekg|emg).*|ref", re.IGNORECASE)
+_OTHER_SENSOR = re.compile(
+    r"(s[ap]o2|temp(erature)?|resp(iration)?|pulse|pleth|ppg|hr|gsr|eda|(air)?flow|snore|thorax"
+    r"|position|photic|light|sound|acc(el)?[xyz]?|gyro[xyz]?|battery)([^a-z].*)?",
+    re.IGNORECASE,
+)
+_VOLTS = re.compile(r"[mnuµμ]?v(olts?)?|microvolts?", re.IGNORECASE)
+_ELECTRODE = re.compile(r"eeg.*|(fp|af|f[ct]?|cp?|tp?|po?|o)(\d+|z)\b.*", re.IGNORECASE)
+"""Names such as `EEG 3`, `Fp1` or `C3-M2`."""
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
 _DECORATION = re.compile(r"^eeg |-(ref|le|avg?)$|\.+$")
 """Around an electrode's name, as in `EEG Fp1-REF` or `Cz..`. A bipolar `Fp1-F7` has no place."""
-_JOINS = ("edge", "boundary", "new segment")
-"""How MNE, EEGLAB and BrainVision mark the place where two pieces of a recording were joined."""
+_FEWEST_CHANNELS = 2
+"""Fewer cannot be unmixed."""
 
 
-def channels_to_skip(channels: Channels, among: list[str]) -> list[str]:
-    """The trigger, reference and bad channels `among` some, which are named in a warning.
+def channels_to_skip(stream: Stream, among: list[str], needed: list[str]) -> list[str]:
+    """Those `among` some channels that stay out of a fit, which are named in a warning.
 
-    Reference channels are fitted after all where fewer than two others would remain, as in a
-    recording of ECG leads alone.
+    They are triggers, bad channels, references, and those of another kind, unit or rate than the
+    rest. References are fitted after all where too few others would remain, as in a recording of
+    ECG leads alone. The `needed` channels are never skipped.
     """
-    raw = channels.raw  # Without one, as from a .mat file, only the names tell.
-    roles: dict[str, list[str]] = {"trigger": [], "reference": [], "bad": []}
-    kinds = {} if raw is None else dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
-    for name in among:
-        kind = kinds.get(name, "eeg")
-        if kind == "stim" or _TRIGGER.fullmatch(name):
-            roles["trigger"].append(name)
-        elif raw is not None and name in raw.info["bads"]:
-            roles["bad"].append(name)
-        elif _REFERENCE.fullmatch(name) or not _BRAIN.fullmatch(kind):
-            roles["reference"].append(name)
-    if len(among) - sum(map(len, roles.values())) < 2:
-        del roles["reference"]
-    if said := [f"the {role} channel(s) {listed(names)}" for role, names in roles.items() if names]:
-        warn(f"{channels.name}: left {' and '.join(said)} out of the fit.")
-    skipped = [name for names in roles.values() for name in names]
+    kinds = kinds_of(stream)
+    bads = [] if stream.raw is None else stream.raw.info["bads"]
+    triggers = [name for name in among if is_trigger(name, kinds[name])]
+    usable = [name for name in among if name not in triggers and name not in bads]
+    references = [name for name in usable if _REFERENCE.fullmatch(name)]
+    brain = [
+        name
+        for name in usable
+        if _BRAIN.fullmatch(kinds[name]) and not _OTHER_SENSOR.fullmatch(name)
+        if name not in references
+    ]
+    choices = _alike(stream, brain), brain, _alike(stream, usable)
+    fitted = next((names for names in choices if len(names) >= _FEWEST_CHANNELS), usable)
+    skipped = [name for name in among if name not in fitted and name not in needed]
     require(
         len(skipped) < len(among),
-        f"{channels.name} has only trigger and bad channels. Name some in --data.columns.",
+        f"{stream.name} has only trigger and bad channels. Name some in --data.columns.",
     )
+    roles = {
+        "the trigger channel(s) {}": triggers,
+        "the reference channel(s) {}": references,
+        "the bad channel(s) {}": [name for name in bads if name not in triggers],
+        "{}, of another kind, unit or rate,": [name for name in usable if name not in references],
+    }
+    left = {role: [name for name in names if name in skipped] for role, names in roles.items()}
+    if said := [role.format(listed(names)) for role, names in left.items() if names]:
+        warn(f"{stream.name}: left {' and '.join(said)} out of the fit.")
     return skipped
 
 
-def marked_bad(raw: Any) -> tuple[np.ndarray, list[str]]:
-    """Which samples lie under a `BAD` annotation or at a join, and those annotations' names."""
-    bad, names, rate = np.zeros(raw.n_times, dtype=bool), [], raw.info["sfreq"]
-    events = raw.annotations
-    for onset, duration, name in zip(
-        events.onset, events.duration, events.description, strict=True
-    ):
-        text = name.lower().removeprefix("comment/")  # As MNE exports it to BrainVision.
-        if text.startswith(("bad", *_JOINS)):
-            # The duration of a join is that of the piece that was cut out.
-            length = 0 if text.startswith(_JOINS) else np.nan_to_num(duration)
-            start = max(round((onset - raw.first_time) * rate), 0)
-            bad[start : start + max(round(length * rate), 1)] = True
-            names.append(str(name))
-    return bad, list(dict.fromkeys(names))
+def kinds_of(stream: Stream) -> dict[str, str]:
+    """MNE's kind of each channel. Without one, as from a .mat file, only its name tells."""
+    if not has_own_info(stream):
+        return dict.fromkeys(stream.names, "eeg")
+    return dict(zip(stream.names, stream.raw.get_channel_types(), strict=True))
+
+
+def has_own_info(stream: Stream) -> bool:
+    """Whether `stream.raw` describes these channels, and not those that they were unmixed from."""
+    return stream.raw is not None and stream.raw.ch_names == stream.names
+
+
+def is_trigger(name: str, kind: str) -> bool:
+    return kind == "stim" or _TRIGGER.fullmatch(name) is not None
+
+
+def is_voltage(unit: str) -> bool:
+    return _VOLTS.fullmatch(unit) is not None
+
+
+def in_volts(stream: Stream) -> list[bool]:
+    """Whether each channel's values are volts."""
+    if not has_own_info(stream):
+        return [False] * len(stream.names)
+    volt, kinds = extra("mne").io.constants.FIFF.FIFF_UNIT_V, kinds_of(stream)
+    return [
+        channel["unit"] == volt and name not in stream.units and kinds[name] != "stim"
+        for name, channel in zip(stream.names, stream.raw.info["chs"], strict=True)
+    ]
 
 
 def places(raw: Any, columns: list[str]) -> dict[str, np.ndarray]:
@@ -80,6 +114,21 @@ def places(raw: Any, columns: list[str]) -> dict[str, np.ndarray]:
     }
     eeg, magnetic = ({n: at for n, at in known.items() if kinds[n] == k} for k in ("eeg", "mag"))
     return eeg or magnetic or _standard_places([name for name in columns if name in kinds])
+
+
+def _alike(stream: Stream, names: list[str]) -> list[str]:
+    """Of the groups of `names` that share a unit and a rate, the one that is most like an EEG."""
+    groups = defaultdict(list)
+    for name in names:
+        unit = stream.units.get(name, "V")
+        groups["V" if is_voltage(unit) else unit, stream.rates.get(name, 0.0)].append(name)
+
+    def rank(key: tuple[str, float]) -> tuple[float, ...]:
+        (unit, rate), size = key, len(groups[key])
+        electrodes = sum(_ELECTRODE.fullmatch(name) is not None for name in groups[key])
+        return size >= _FEWEST_CHANNELS, electrodes, unit == "V", size, rate
+
+    return groups[max(groups, key=rank)] if groups else []
 
 
 def _standard_places(columns: list[str]) -> dict[str, np.ndarray]:

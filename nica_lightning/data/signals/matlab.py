@@ -1,80 +1,185 @@
 """MATLAB's .mat files: read by pymatreader, which knows version 7.3 too, and written by SciPy."""
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.io import savemat
 
 from nica_lightning.data.files.sheet import listed
-from nica_lightning.data.signals.channels import Channels, check_length, extra, unnamed
+from nica_lightning.data.signals.matfile import copy_with, variables_of
+from nica_lightning.data.signals.stream import Stream, check_length
 from nica_lightning.errors import require, warn
+from nica_lightning.observations import unnamed_columns
 
 _RATES = ("fs", "srate", "sfreq", "fsample", "rate", "sampling_rate", "samplerate")
 _NAMES = ("channels", "labels", "label", "ch_names")
 
 
-def read_matlab(path: Path, variable: str | None = None) -> Channels:
-    """The matrix `variable`, or else the file's only matrix, or else its longest vectors."""
-    found = dict(_flattened(extra("pymatreader").read_mat(path)))
-    arrays = {n: x for n, x in found.items() if isinstance(x, np.ndarray) and x.dtype.kind in "iuf"}
-    matrices = [name for name, array in arrays.items() if array.ndim == 2]
-    vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
-    if matrices == ["data"] and variable not in found:  # A run's choice, and a file that it wrote.
+class _Layout(NamedTuple):
+    """The signals are one array, or several vectors, of the `variables`.
+
+    `axes` are the array's in the order (samples, channels) or (trials, samples, channels).
+    """
+
+    variables: list[str]
+    axes: tuple[int, ...] = ()
+
+
+def read_matlab(path: Path, variable: str | None = None) -> Stream:
+    """The array `variable`, or vectors that it lists, or else the file's only candidate."""
+    found = variables_of(path)
+    chosen = _chosen(found, variable, path.name)
+    array, pauses = found[chosen[0]], {}
+    if array.ndim == 1:
+        values = np.column_stack([found[name] for name in chosen])
+        layout, names = _Layout(chosen), chosen
+    else:
+        axes, names = _axes(array, found, f"{path.name}: {chosen[0]!r}")
+        layout, ordered = _Layout(chosen, axes), array.transpose(axes)
+        values = ordered.reshape(-1, len(names))
+        pauses = dict.fromkeys(range(0, len(values), ordered.shape[-2])[1:], 0.0)
+    check_length(path.name, *values.shape)
+    rates = [x for x in _called(found, _RATES) if isinstance(x, int | float) and 0 < x < np.inf]
+    stream = Stream.of(path.name, names, values, float(rates[0]) if rates else None)
+    stream.pauses, stream.layout = pauses, layout
+    if others := [n for n in found if n not in chosen and _bare(n) not in (*_RATES, *_NAMES)]:
+        stream.particulars = [f"the variable(s) {listed(others)}"]
+    return stream
+
+
+def rewrite_matlab(stream: Stream, path: Path) -> None:
+    """The input with new values in the signals' own variables, in their shape and class."""
+    assert stream.path is not None
+    (variables, axes), values = stream.layout, stream.table.to_numpy()
+    if axes:
+        changes = {variables[0]: partial(_in_place_of, values=values, axes=axes)}
+    else:
+        changes = {
+            variables[j]: partial(_in_place_of, values=values[:, j], axes=(0,))
+            for j in stream.changed
+        }
+    copy_with(stream.path, path, dict(changes))
+
+
+def write_matlab(stream: Stream, path: Path) -> None:
+    """The variables `data` (samples by channels), `channels` and, if it is known, `fs`."""
+    names = np.array(stream.names, dtype=object)
+    rate = {"fs": stream.rate} if stream.rate else {}
+    savemat(path, {"data": stream.table.to_numpy(), "channels": names, **rate})
+
+
+def _in_place_of(old: np.ndarray, values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    shape = old.squeeze().transpose(axes).shape
+    new = values.reshape(shape).transpose(np.argsort(axes)).reshape(old.shape)
+    if old.dtype.kind == "f":
+        return new.astype(old.dtype)
+    integers, rounded = np.iinfo(old.dtype), np.rint(new)
+    if integers.min <= rounded.min() and rounded.max() <= integers.max:
+        return np.where(new == old, old, rounded.astype(old.dtype))
+    warn(f"The new values do not fit the input's {old.dtype}, and are written as doubles.")
+    return new
+
+
+def _chosen(found: dict[str, Any], variable: str | None, file: str) -> list[str]:
+    """The names of one array, or of vectors of one length. Among several, the user must choose."""
+    arrays = [name for name, value in found.items() if _holds_matrix(value)]
+    lengths = {name: len(x) for name, x in found.items() if _is_real(x) and x.ndim == 1}
+    longest = max(lengths.values(), default=0)
+    vectors = [name for name, length in lengths.items() if length == longest]
+    asked = [name.strip() for name in (variable or "").split(",")]
+    if all(name in lengths for name in asked) and len({lengths[name] for name in asked}) == 1:
+        return asked
+    if arrays == ["data"] and variable not in found:  # A run's choice, and a file that it wrote.
         variable = None
+    # One vector beside a matrix is its clock or its labels, and so are a few that hold less.
+    sizes = [found[name].size if _is_real(found[name]) else np.inf for name in arrays]
+    rival = len(vectors) > 1 and len(vectors) * longest >= max(sizes, default=0)
+    candidates = [*arrays, *([",".join(vectors)] if rival or (vectors and not arrays) else [])]
     require(
-        variable in matrices or (variable is None and len(matrices) < 2),
-        f"The MATLAB file {path.name} has the matrices: {listed(matrices) or 'none'}. "
-        "Choose one with --data.sheet NAME.",
-    )
-    require(
-        bool(matrices or vectors),
-        f"The MATLAB file {path.name} has no matrix or vector of real numbers. Its variables are "
+        bool(candidates),
+        f"The MATLAB file {file} has no matrix or vector of real numbers. Its variables are "
         f"{listed(list(found))}. Save the signals as one matrix of samples by channels.",
     )
-    if matrices:
-        table = _from_matrix(arrays[variable or matrices[0]], found, path.name)
-    else:
-        longest = max(map(len, vectors.values()))
-        table = pd.DataFrame({name: x for name, x in vectors.items() if len(x) == longest})
-    check_length(path.name, *table.shape)
-    rates = [x for x in _called(found, _RATES) if isinstance(x, int | float) and 0 < x < np.inf]
-    return Channels(path.name, table.astype(float), float(rates[0]) if rates else None)
+    require(
+        variable in arrays or (variable is None and len(candidates) == 1),
+        f"The MATLAB file {file} may have its signals in: {listed(candidates)}. "
+        "Choose with --data.sheet NAME.",
+    )
+    if not arrays:
+        if shorter := [name for name in lengths if name not in vectors]:
+            warn(
+                f"{file}: took the longest vectors, {listed(vectors)}, and not {listed(shorter)}. "
+                "--data.sheet A,B chooses others."
+            )
+        return vectors
+    name = variable or arrays[0]
+    require(
+        _is_real(found[name]) and found[name].ndim <= 3,
+        f"{file}: {name!r} is a cell array, is complex, or has over three dimensions. Save the "
+        "signals as one real matrix, or as an array of channels by samples by trials.",
+    )
+    return [name]
 
 
-def write_matlab(channels: Channels, path: Path) -> None:
-    """The variables `data` (samples by channels), `channels` and, if it is known, `fs`."""
-    names = np.array([str(name) for name in channels.table], dtype=object)
-    rate = {"fs": channels.rate} if channels.rate else {}
-    savemat(path, {"data": channels.table.to_numpy(float), "channels": names, **rate})
-
-
-def _from_matrix(matrix: np.ndarray, variables: dict[str, Any], name: str) -> pd.DataFrame:
-    """Channels lie along the side that has their names, or else along the shorter one."""
+def _axes(
+    array: np.ndarray, variables: dict[str, Any], subject: str
+) -> tuple[tuple[int, ...], list[str]]:
+    """`_Layout.axes` and the channels' names. They lie along the side that a list of names fits."""
     lists = [x for x in _called(variables, _NAMES) if isinstance(x, list)]
-    for names in (x for x in lists if all(isinstance(text, str) for text in x)):
-        if len(names) == len(set(names)) and len(names) in matrix.shape:
-            return pd.DataFrame(matrix if len(names) == matrix.shape[1] else matrix.T, None, names)
-    if len(matrix) < matrix.shape[1]:
+    texts = [x for x in lists if all(isinstance(text, str) for text in x)]
+    names = next((x for x in texts if len(x) == len(set(x)) and len(x) in array.shape), [])
+    if array.ndim == 3:
+        axes = _axes_of_trials(array.shape, len(names), subject)
+    elif names:
+        axes = (0, 1) if len(names) == array.shape[1] else (1, 0)
+    elif len(array) >= array.shape[1]:
+        axes = (0, 1)
+    else:
+        axes = (1, 0)
         warn(
-            f"{name}: took the matrix's {len(matrix)} rows as channels, since it is wider. If they "
-            f"are observations, add a cell array `channels` with the {matrix.shape[1]:,} columns' "
-            "names, or save the matrix as .csv or .npy."
+            f"{subject} is wider than long, so its {len(array)} rows are taken as channels. If "
+            f"they are observations, add a cell array `channels` with the {array.shape[1]:,} "
+            "columns' names, or save the matrix as .csv or .npy."
         )
-        matrix = matrix.T
-    return unnamed(matrix)
+    return axes, names or unnamed_columns(array.shape[axes[-1]])
 
 
-def _flattened(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each variable, and each field of a struct under a name such as `EEG.data`."""
-    for name, value in struct.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        elif not name.startswith("__"):
-            yield prefix + name, value
+def _axes_of_trials(shape: tuple[int, ...], named: int, subject: str) -> tuple[int, ...]:
+    require(
+        bool(named) or shape[0] == min(shape),
+        f"{subject} has the shape {shape}, in which the channels could be any side. Add a cell "
+        "array `channels` with their names.",
+    )
+    channels = shape.index(named) if named else 0
+    samples, trials = (axis for axis in range(3) if axis != channels)
+    if (
+        channels and shape[trials] > shape[samples]
+    ):  # With the channels first, EEGLAB's order holds.
+        samples, trials = trials, samples
+    warn(
+        f"{subject} is taken as {shape[trials]:,} trials of {shape[samples]:,} samples in "
+        f"{shape[channels]:,} channels. If not, save it as channels by samples by trials."
+    )
+    return trials, samples, channels
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and value.size > 1
+
+
+def _holds_matrix(value: Any) -> bool:
+    """Whether `value` is an array of numbers with several dimensions, or cells that have one."""
+    if isinstance(value, list | dict):
+        return any(map(_holds_matrix, value.values() if isinstance(value, dict) else value))
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "iufc"
+    return is_numbers and value.ndim > 1 and value.size > 1
+
+
+def _bare(name: str) -> str:
+    return name.rpartition(".")[2].lower()
 
 
 def _called(variables: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
-    return [x for name, x in variables.items() if name.rpartition(".")[2].lower() in names]
+    return [value for name, value in variables.items() if _bare(name) in names]
