@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_files import Signal, write_edf
 from small_runs import nica
 
 from nica_lightning import NonlinearICA, load
+from nica_lightning.data.signals import stream
 from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.metrics.mcc import correlations, mcc
-from nica_lightning.runs import references
+from nica_lightning.runs import reading, references
 
 mne, soundfile = pytest.importorskip("mne"), pytest.importorskip("soundfile")
 from made_eeg import BAD, BLINK_LOADINGS, BLINKS, BRAIN, SCALP, made_eeg  # noqa: E402
@@ -64,6 +66,56 @@ def test_blinks_go_and_all_else_stays(eeg):
     assert np.linalg.norm(fast) < 0.2 * np.linalg.norm(blinks)
     nica(clean)
     assert (read(eeg / "out.fif").get_data() == before.get_data()).all()
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+def test_python_drops_like_a_channel_in_silence(eeg, capsys):
+    fitted, raw = load(eeg / "run"), read(eeg / "in_raw.fif")
+    (blink,) = fitted.sources_like(raw, "veog")
+    assert abs(np.corrcoef(fitted.transform(raw).iloc[:1400, blink], BLINKS[:1400])[0, 1]) > 0.9
+    expected = fitted.clean(raw, blink).get_data()
+    assert (fitted.clean(raw, drop_like=["VEOG"]).get_data() == expected).all()
+    frame = pd.DataFrame(raw.get_data().T[:1400], columns=raw.ch_names)
+    assert fitted.sources_like(frame, ["VEOG"]) == [blink]
+    with pytest.warns(NicaWarning, match="No source follows 'T7'"):
+        assert (fitted.clean(raw, drop_like="T7").get_data() == raw.get_data()).all()
+    assert not capsys.readouterr().out
+
+
+def test_a_reference_at_another_rate_is_followed(eeg, tmp_path):
+    scalp = np.rint(1e7 * (BRAIN + np.outer(BLINKS, BLINK_LOADINGS))).T.reshape(9, 30, -1)
+    for eye in (BLINKS[::4], BLINKS.repeat(3)):
+        signals = [*map(Signal, SCALP, scalp), Signal("EOG", np.rint(99 * eye).reshape(30, -1))]
+        source = write_edf(tmp_path / "in.edf", signals)
+        said = nica(
+            ["clean", eeg / "run", source, "--drop_like=EOG", "--output", tmp_path / "a.edf"]
+        )
+        assert re.search(r"dropped s\d \(r = .(0\.9|1\.0)", said)
+
+
+@pytest.mark.parametrize(
+    "command, suffix",
+    [
+        ("transform", ".parquet"),
+        ("reconstruct --drop s1", ".npy"),
+        ("clean --drop_like VEOG", ".csv"),
+    ],
+)
+def test_pieces_give_what_the_whole_does(command, suffix, eeg, tmp_path, monkeypatch):
+    raw = read(eeg / "in_raw.fif")
+    mne.concatenate_raws([raw.copy() for _ in range(3)]).save(tmp_path / "in.fif", verbose="error")
+    (name, *options), results = command.split(), []
+    for output in (tmp_path / f"whole{suffix}", tmp_path / f"pieces{suffix}"):
+        nica([name, eeg / "run", tmp_path / "in.fif", *options, "--output", output])
+        load_table = {".parquet": pd.read_parquet, ".npy": np.load, ".csv": pd.read_csv}[suffix]
+        results.append(np.array(load_table(output)))
+        monkeypatch.setattr(stream, "PIECE_VALUES", 12 * 700)
+        monkeypatch.setattr(reading, "EXCERPT_VALUES", 12 * 4000)
+    difference = results[1] - results[0]
+    if name == "clean":  # The sources' median is now that of an excerpt.
+        assert np.abs(difference).max() < 0.1 * results[0][:, 1:10].std()
+        difference -= difference[0]
+    assert len(difference) == 9000 and (np.abs(difference) <= 1e-7 * results[0].std(0)).all()
 
 
 def test_what_cannot_be_dropped_is_named(eeg, capsys):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import loadmat, savemat, wavfile
 
-from nica_lightning.data.signals import Channels, channels, read_channels, write_channels
+from nica_lightning.data.signals import Channels, read_channels, stream, write_channels
 from nica_lightning.data.signals.filtering import highpassed
 from nica_lightning.data.table import Table
 from nica_lightning.errors import NicaError, NicaWarning
@@ -100,9 +100,8 @@ def test_flac_neither_clips_nor_rounds_away_what_is_no_sound(scale, tmp_path):
 def test_wav_files_agree_with_scipy(tmp_path):
     wavfile.write(tmp_path / "in.wav", 8000, (SOUND * 2**15).astype(np.int16))
     write_channels(read_channels(tmp_path / "in.wav"), tmp_path / "out.wav")
-    with pytest.warns(wavfile.WavFileWarning):  # It skips libsndfile's note of the peak.
-        rate, values = wavfile.read(tmp_path / "out.wav")
-    assert rate == 8000 and (values * 2**15 == wavfile.read(tmp_path / "in.wav")[1]).all()
+    rate, values = wavfile.read(tmp_path / "out.wav")
+    assert rate == 8000 and (values == wavfile.read(tmp_path / "in.wav")[1]).all()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +118,7 @@ def test_matlab_files_as_people_save_them(variables, choice, names, tmp_path):
     savemat(tmp_path / "in.mat", variables)
     found = read_channels(tmp_path / "in.mat", choice)
     assert (found.rate, list(found.table)) == (250, names)
-    write_channels(found, tmp_path / "out.mat")
+    write_channels(Channels("", found.table, found.rate), tmp_path / "out.mat")
     assert (loadmat(tmp_path / "out.mat")["data"] == SOUND).all()
     pd.testing.assert_frame_equal(read_channels(tmp_path / "out.mat").table, found.table)
 
@@ -161,9 +160,9 @@ def test_limits_are_refused_and_leave_the_old_file(tmp_path, monkeypatch):
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
     with pytest.raises(NicaError, match=r"as EDF: the eight digits.*\.fif"):
         write_channels(Channels("", pd.DataFrame(SOUND * 1e-12), 100), tmp_path / "tesla.edf")
-    monkeypatch.setattr(channels, "MOST_VALUES", 2000)
+    monkeypatch.setattr(stream, "MOST_VALUES", 2000)
     with pytest.raises(NicaError, match="800 samples of 3 channels, past the limit"):
-        read_channels(path)
+        write_channels(read_channels(path), tmp_path / "held_whole.mat")
 
 
 def test_a_part_of_a_recording_points_to_its_header_and_is_never_overwritten(tmp_path):

@@ -19,9 +19,9 @@ from nica_lightning.errors import muted, require
 from nica_lightning.observations import Observations
 from nica_lightning.runs.profile import Profile
 
-EXCERPT_VALUES = 16_000_000
-"""What is judged of a long recording: four minutes of 64 channels at 1 kHz, with dozens of blinks.
-Comparing it with a reference takes several copies, of 128 MB each."""
+EXCERPT_VALUES = 8_000_000
+"""What is judged of a long recording: two minutes of 64 channels at 1 kHz, with dozens of blinks.
+Comparing it with a reference takes a dozen copies, of 64 MB each."""
 _STRETCHES = 8
 """The excerpt's: enough to follow a recording that changes, and each long beside a blink."""
 

@@ -34,14 +34,14 @@ and those above tell the amplifier's state. As in MNE, a table has those up to t
 
 
 def read_edf(path: Path) -> Stream:
-    file = _File(path)
-    return file.stream(max(file.rates))
+    return _File(path).stream([])
 
 
 def is_status(signal: Any, records: Records) -> bool:
     """Whether `signal` is BioSemi's word of bits, and no scaled channel of the same name."""
     unscaled = signal.physical_range == signal.digital_range
-    is_bits = unscaled or signal.physical_dimension == "Boolean"
+    has_samples_range = signal.physical_min <= -_RESTART  # Some copy the EEG's, in µV.
+    is_bits = unscaled or has_samples_range or signal.physical_dimension == "Boolean"
     return records.is_bdf and signal.label.strip().lower() == "status" and is_bits
 
 
@@ -76,30 +76,37 @@ class _File:
         self.onsets = self._scan_texts()
         self.restarts = self._scan_status()
 
-    def stream(self, rate: float) -> Stream:
+    def stream(self, fitted: list[int]) -> Stream:
+        """At the rate of the fastest of the channels `fitted`, or else of all."""
+        rate = max([self.rates[column] for column in fitted] or self.rates)
         per_record = round(rate * self.seconds)
         length, info = self.count * per_record, self._info(rate)
         names = list(info["ch_names"])
+        gaps = np.diff(self.onsets) - self.seconds
+        resumed = (np.flatnonzero(np.abs(gaps) * rate > 0.5) + 1).tolist()  # Over half a sample.
+        slow = [column for column in fitted if self.rates[column] < rate]
+        smooth = {column: self._interpolated(column, per_record, resumed) for column in slow}
 
         def read(span: slice) -> np.ndarray:
             first, end = span.start // per_record, -(-span.stop // per_record)
             values = self._values(first, end, per_record)
-            return values[:, span.start - first * per_record :][:, : span.stop - span.start].T
+            values = values[:, span.start - first * per_record :][:, : span.stop - span.start]
+            for column, channel in smooth.items():
+                values[column] = channel[span]
+            return values.T
 
         precision = "int" if self.records.is_bdf else "short"
         raw = unloaded_raw(info, length, read, orig_format=precision)
         outside = self._annotate(raw)
-        gaps = np.diff(self.onsets) - self.seconds
         pauses = joins(raw) | {round(at * rate): 0.0 for at in self.restarts}
-        for record in np.flatnonzero(np.abs(gaps) * rate > 0.5).tolist():  # Half a sample.
-            pauses[(record + 1) * per_record] = float(gaps[record])
+        pauses |= {record * per_record: float(gaps[record - 1]) for record in resumed}
         found = Stream(self.path.name, names, length, rate, read, raw, pauses, path=self.path)
         found.layout = self.records
         for name, signal in zip(names, self.signals, strict=True):
             unit = signal.physical_dimension.strip()
             if unit not in VOLTS or is_trigger(name, ""):
                 found.units[name] = unit
-        found.particulars = ["the header's patient, recording, transducer and filter texts"]
+        found.particulars = ["the header's recording, transducer and filter texts"]
         if outside:
             found.particulars.append(f"{outside:,} event(s) before or after the samples")
         if any(is_status(signal, self.records) for signal in self.signals):
@@ -113,14 +120,24 @@ class _File:
         signals = self.records.opened(self.records.load(self.path, first, end)).signals
         values = np.empty((len(self.signals), (end - first) * per_record))
         for row, j in zip(values, self.records.channels, strict=True):
-            signal, unit = signals[j], signals[j].physical_dimension.strip()
+            signal = signals[j]
             if is_status(signal, self.records):
                 own = signal.digital & (2 * _RESTART - 1)
             else:
                 own = physical(signal) * scale_of(signal)
-            smooth = is_voltage(unit) and not is_trigger(signal.label.strip(), "")
-            row[:] = resampled(own, signal.samples_per_data_record, per_record, smooth)
+            row[:] = resampled(own, signal.samples_per_data_record, per_record)
         return values
+
+    def _interpolated(self, column: int, per_record: int, resumed: list[int]) -> np.ndarray:
+        """All of a slow channel that a model takes, between pauses as MNE would read it.
+
+        Held values would jump, and the jumps would enter the sources.
+        """
+        own = self.signals[column].samples_per_data_record
+        parts = [self._values(first, end, own)[column].copy() for first, end in self._batches()]
+        stretches = np.split(np.concatenate(parts), np.array(resumed, int) * own)
+        resample = extra("mne").filter.resample
+        return np.concatenate([resample(each, per_record, own, npad=0) for each in stretches])
 
     def _info(self, rate: float) -> Any:
         """MNE's account of the channels and the patient, for which one record is enough."""
@@ -190,8 +207,11 @@ class _File:
 
     def _bytes_of(self, j: int) -> np.ndarray:
         """Those of one signal, with a row for each record."""
-        step, parts = max(PIECE_VALUES // self.records.size, 1), []
-        for first in range(0, self.count, step):
-            some = self.records.load(self.path, first, min(first + step, self.count))
-            parts.append(some[:, self.records.places[j]].copy())
+        place = self.records.places[j]
+        parts = [self.records.load(self.path, *ends)[:, place].copy() for ends in self._batches()]
         return np.concatenate(parts)
+
+    def _batches(self) -> list[tuple[int, int]]:
+        """The first record and the end of each of a series that covers the file."""
+        step = max(PIECE_VALUES // self.records.size, 1)
+        return [(first, min(first + step, self.count)) for first in range(0, self.count, step)]

@@ -104,21 +104,16 @@ def physical(signal: Any) -> np.ndarray:
     return signal.digital * step + (signal.physical_min - signal.digital_min * step)
 
 
-def resampled(values: np.ndarray, have: int, want: int, smooth: bool = False) -> np.ndarray:
-    """From `have` samples in each record to `want`. Nothing reaches into the next record.
+def resampled(values: np.ndarray, have: int, want: int) -> np.ndarray:
+    """From `have` samples in each record to `want`, without making up any value.
 
-    A slower channel holds each value, unless it is `smooth`. Going back then gives the same values.
+    A slower channel holds each of its values, and going back gives them again.
     """
     if have == want:
         return values
-    records, at = values.reshape(-1, have), np.arange(want) * have / want
-    if have > want:
-        return records[:, np.ceil(at).astype(int)].ravel()
-    before = at.astype(int)
-    held = records[:, before]
-    if smooth:
-        held = held + (records[:, np.minimum(before + 1, have - 1)] - held) * (at - before)
-    return held.ravel()
+    at = np.arange(want) * have / want
+    taken = np.ceil(at) if have > want else np.floor(at)
+    return values.reshape(-1, have)[:, taken.astype(int)].ravel()
 
 
 def _decoded(text: bytes) -> str:

@@ -17,7 +17,16 @@ import pandas as pd
 
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.files.writer import WRITERS, write_pieces, write_table
-from nica_lightning.data.signals import brainvision, edf, edf_writing, eeglab, matlab, raw, sound
+from nica_lightning.data.signals import (
+    brainvision,
+    edf,
+    edf_writing,
+    eeglab,
+    gdf,
+    matlab,
+    raw,
+    sound,
+)
 from nica_lightning.data.signals.channels import Channels
 from nica_lightning.data.signals.losses import warn_of_losses
 from nica_lightning.data.signals.stream import Stream
@@ -45,14 +54,14 @@ _EDF = Format(
     edf.read_edf,
     edf_writing.rewrite_edf,
     edf_writing.write_edf,
-    (*_EVENTS, "start", "units"),
+    (*_EVENTS, "start", "units", "patient"),
 )
 _FIF = Format(
     "FIF",
     raw.read_fif,
     raw.rewrite_fif,
     raw.write_fif,
-    (*_EVENTS, "start", "places", "bads", "projectors", "kinds", "gaps"),
+    (*_EVENTS, "start", "places", "bads", "projectors", "kinds", "patient", "gaps"),
 )
 _EEGLAB = Format(
     "EEGLAB",
@@ -83,7 +92,7 @@ FORMATS = {
     ".flac": _WAV._replace(name="FLAC"),
     **dict.fromkeys((".aiff", ".aif", ".aifc"), _WAV._replace(name="AIFF")),
     # These are only read. No library writes the first four, and the others would lose sound.
-    ".gdf": Format("GDF", partial(raw.read_with, "read_raw_gdf")),
+    ".gdf": Format("GDF", gdf.read_gdf),
     ".snirf": Format("SNIRF", partial(raw.read_with, "read_raw_snirf")),
     ".cnt": Format("Neuroscan CNT", partial(raw.read_with, "read_raw_cnt")),
     **dict.fromkeys((".con", ".sqd"), Format("KIT", partial(raw.read_with, "read_raw_kit"))),

@@ -38,6 +38,10 @@ def _facts(stream: Stream) -> dict[str, str]:
         facts["start"] = "the date and time of its start"
     if np.nan_to_num([channel["loc"][:3] for channel in info["chs"]]).any():
         facts["places"] = "the sensors' places"
+    if any(value not in ("X", "", 0) for value in (info["subject_info"] or {}).values()):
+        facts["patient"] = "the patient's fields"
+    if fields := sorted({name for more in stream.raw.annotations.extras for name in more}):
+        facts["fields"] = f"the events' field(s) {listed(fields)}"
     if info["bads"]:
         facts["bads"] = f"the marks on the bad channel(s) {listed(info['bads'])}"
     if info["projs"]:

@@ -1,6 +1,5 @@
 """MNE's `Raw`, its own format FIF, and the formats that it only reads."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,13 +48,19 @@ def unloaded_raw(info: Any, length: int, read: Read, first: int = 0, **options: 
 
 
 def read_fif(path: Path) -> Stream:
-    return from_raw(extra("mne").io.read_raw_fif(path, verbose="warning"), path.name)
+    # A compressed file would be unpacked from its start for each piece.
+    return read_with("read_raw_fif", path, whole=path.suffix.lower() == ".gz")
 
 
-def read_with(reader: str, path: Path, **options: Any) -> Stream:
-    """By the function of `mne.io` that is called `reader`."""
-    raw = getattr(extra("mne").io, reader)(path, **options, verbose="warning")
-    return replace(from_raw(raw, path.name), particulars=["the maker's own header fields"])
+def read_with(reader: str, path: Path, whole: bool = False) -> Stream:
+    """By the function of `mne.io` that is called `reader`, in pieces or else `whole`."""
+    raw = getattr(extra("mne").io, reader)(path, verbose="warning")
+    if whole:
+        check_length(path.name, int(raw.n_times), len(raw.ch_names))
+        raw.load_data(verbose="warning")
+    found = from_raw(raw, path.name)
+    found.particulars = ["the rest of its header"]
+    return found
 
 
 def rewrite_fif(stream: Stream, path: Path) -> None:
@@ -77,6 +82,7 @@ def rewrite_fif(stream: Stream, path: Path) -> None:
     elif any(channel["range"] != 1 for channel in channels):
         precision = "double"  # MNE scales floats by the range, and single ones would round.
     first, buffer = earlier.first_samp, earlier.buffer_size_sec
+    read = stream.piecewise(read)  # MNE asks for about a second at a time.
     raw = unloaded_raw(earlier.info, stream.length, read, first, buffer_size_sec=buffer)
     annotations = earlier.annotations.copy()
     if annotations.orig_time is None:  # MNE will count them from the first sample.

@@ -21,6 +21,8 @@ _STREAMED = 0x7FFFF000
 """What a program writes as the length of a WAV's samples when it cannot know it yet."""
 _UNKNOWN_LENGTH = 2**63 - 1
 """What libsndfile gives for a FLAC file that was written in that way."""
+_MP3_ESTIMATE = 0.95
+"""An MP3 file's length may be only an estimate, so a whole one can have this share of it."""
 _MOST_WAV_BYTES = 2**32 - 2**20
 """A WAV file counts its bytes in 32 bits, with its header. A longer one is written as RF64."""
 _FLAC_CHANNELS = 8
@@ -59,7 +61,7 @@ def rewrite_sound(stream: Stream, path: Path) -> None:
     with stream.path.open("rb") as source, extra("soundfile").SoundFile(source) as file:
         container, subtype, tags = file.format, file.subtype, file.copy_metadata()
         endian = {"FILE": "BIG" if container == "AIFF" else "LITTLE"}.get(file.endian, file.endian)
-        samples_at = source.tell()
+        samples_at = source.tell()  # libsndfile has read the header, and is ready for the samples.
     if container == "FLAC":
         draft = path.with_suffix(".draft")
         _write(_within_full_scale(stream, _BITS[subtype]), draft, "FLAC", subtype)
@@ -78,7 +80,7 @@ def rewrite_sound(stream: Stream, path: Path) -> None:
             f"{stream.name}'s samples ({subtype}) cannot hold the new values, so floats are "
             "written. Of all else in the file, only its tags are kept."
         )
-        _write(stream, path, container, "FLOAT", tags)
+        _write(stream, path, container, "DOUBLE" if subtype == "PCM_32" else "FLOAT", tags)
 
 
 def write_sound(stream: Stream, path: Path) -> None:
@@ -116,7 +118,11 @@ def _decoded(path: Path) -> np.ndarray:
         while len(part := file.read(PIECE_VALUES // file.channels, always_2d=True)):
             parts.append(part)
             check_length(path.name, sum(map(len, parts)), file.channels)
-    return np.concatenate(parts)
+        values = np.concatenate(parts)
+        is_short = file.format == "MP3" and len(values) < _MP3_ESTIMATE * file.frames
+        if is_short or "lacks an end-of-stream bit" in file.extra_info:
+            warn(f"{path.name} seems to be cut off. The {len(values):,} samples in it are read.")
+    return values
 
 
 def _rate(stream: Stream) -> int:

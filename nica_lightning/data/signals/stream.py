@@ -46,7 +46,7 @@ class Stream:
         pauses: For each row that follows a break, the seconds that were lost; 0 if unknown.
         units: Those of the channels that are no voltages, where the file gives them.
         rates: Each channel's own rate, if they differ. `read` resamples to `rate`.
-        at_rate: Gives the same recording with rows at another of its `rates`.
+        at_rate: Gives the recording for a model of the channels at some places, if `rates` differ.
         particulars: In words, what the file holds that no other format would keep.
         path: The file that has these channels, and serves as the model for one of its format.
         parts: The other files that it is read from.
@@ -63,7 +63,7 @@ class Stream:
     pauses: dict[int, float] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
-    at_rate: Callable[[float], "Stream"] | None = None
+    at_rate: Callable[[list[int]], "Stream"] | None = None
     particulars: list[str] = field(default_factory=list)
     path: Path | None = None
     parts: list[Path] = field(default_factory=list)
@@ -115,11 +115,8 @@ class Stream:
         return Extent(np.min(lows, 0), np.max(highs, 0), np.all(wholes, 0))
 
     def at_rate_of(self, columns: list[str]) -> "Stream":
-        """With rows at the rate of the fastest of `columns`."""
-        if self.at_rate is None:
-            return self
-        rate = max(self.rates[self.names[j]] for j in positions(self.names, columns))
-        return self if rate == self.rate else self.at_rate(rate)
+        """With rows at the rate of the fastest of a model's `columns`."""
+        return self if self.at_rate is None else self.at_rate(positions(self.names, columns))
 
     def with_values(self, columns: list[str], values: np.ndarray) -> Self:
         """A copy with the `(n, m)` values in the place of a model's `columns`."""
