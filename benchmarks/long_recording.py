@@ -1,6 +1,6 @@
 """CPU time and peak memory of `nica clean` on six minutes and on an hour of 64 channels at 1 kHz.
 
-Give suffixes, such as `.edf .fif`, to try other formats than EDF. It needs 4 GB in TMPDIR.
+Give suffixes, such as `.edf .fif`, to try other EEG formats than EDF. It needs 4 GB in TMPDIR.
 """
 
 import multiprocessing

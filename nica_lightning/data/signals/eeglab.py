@@ -49,7 +49,7 @@ def rewrite_eeglab(stream: Stream, path: Path) -> None:
     prefix, naming = stream.layout
 
     def with_new_samples(old: np.ndarray) -> np.ndarray:
-        samples = old.astype(old.dtype if old.dtype.kind == "f" else float)
+        samples = old if old.dtype.kind == "f" else old.astype(float)
         for span in stream.pieces():
             new = stream.read(span).T
             differs = new != (stream.original or stream).read(span).T  # MNE may have rounded.
