@@ -90,10 +90,10 @@ def eeg(seed):
     before, clean = read_eeg(EEG), "clean --drop_like EOG1 --output clean.fif"
     yield {"sources": 0, "method": "As recorded", **blink_scores(before, before), "seconds": 0}
     for k in (None, 15):
-        fit = "--config eeg.yaml" + f" --model.n_components {k}" * bool(k)
+        count = f"--model.n_components {k}" if k else ""
         methods = {
-            "`eeg.yaml`": (nica, EEG, fit, clean),
-            "The same, `dynamics auto`": (nica, EEG, f"{fit} --model.dynamics auto", clean),
+            "`table.yaml`": (nica, EEG, f"--config table.yaml {count}", clean),
+            "`eeg.yaml`": (nica, EEG, f"--config eeg.yaml {count}", clean),
             "MNE": (picard, k, False),
             **({"MNE, its best match dropped": (picard, k, True)} if k else {}),
         }

@@ -156,7 +156,7 @@ def nonlinearity(summary: Facts, linear_only: bool = False, images: bool = False
             )
         return Finding(question, "Not measured.", f"{why} {refusal}".strip())
     figure = (
-        "On test rows, which were not fitted, the model gains "
+        "On test rows, before it was fitted to them, the model gained "
         f"{summary['gain_over_linear']:+.3f} ± {summary['gain_over_linear_se']:.3f} nats a row "
         "(log-likelihood, ± one standard error) over the best linear model with a learned prior."
     )
@@ -179,7 +179,7 @@ def independence(trust: Facts) -> Finding:
     if test is None:
         return Finding(question, "Not tested.", "That takes two sources and more held-out rows.")
     p = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"
-    figure = f"on {test['rows']:,} held-out rows ({p}; up to {_SIGNIFICANT} counts as dependence)."
+    figure = f"on {test['rows']:,} test rows ({p}; up to {_SIGNIFICANT} counts as dependence)."
     if test["p_value"] > _SIGNIFICANT:
         if tied := sum(row["tied"] for row in trust["sources"]):
             more = f"Over all rows, however, {tied} can be partly predicted from the others."

@@ -16,7 +16,8 @@ _ROUNDING = 1e-4
 """Of the channels' mean variance. A direction with less is empty, but for a file's rounding."""
 _LEAST_CHANGE, _ALONE = 0.25, 10.0
 """The common part must change by this share of its variance, which no difference does, and so many
-times as much as any. A source that grows or goes changes the differences too, unless it is within 6° of 1."""
+times as much as any. A source that grows or goes changes the differences too, unless it is within
+6° of 1."""
 
 
 def covariance(rows: np.ndarray) -> np.ndarray | None:

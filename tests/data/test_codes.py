@@ -1,5 +1,7 @@
 """Missing-value codes are gaps; zeros, rails and heavy tails are measurements."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -110,8 +112,8 @@ def test_a_value_of_which_no_other_column_tells_is_refused_until_the_user_does(s
         assert len(checks.run(x)[0]) == N
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_the_estimator_and_the_commands_take_na_values(tmp_path):
+    warnings.simplefilter("ignore")  # Of the gaps. pytest restores the filters.
     x = np.random.default_rng(0).laplace(size=(500, 2)) @ [[1, 0.5], [0.4, 1]]
     x[::10, 0], x[5::50, 1] = -9999, 0.25
 

@@ -1,0 +1,1 @@
+"""The parts of `NonlinearICA`: its settings, its input and its run folder."""

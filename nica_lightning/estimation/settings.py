@@ -1,0 +1,72 @@
+"""What the estimator's parameters may be, and what they mean to a fit."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from nica_lightning import registry
+from nica_lightning.errors import require
+
+Seed = int | np.random.RandomState | None
+
+
+def _within(value: Any, kind: type, least: float, limit: float = math.inf) -> bool:
+    return isinstance(value, kind) and least <= value < limit  # type: ignore[operator]
+
+
+def _are_codes(value: Any) -> bool:
+    listed = isinstance(value, list | tuple | np.ndarray)
+    return value is None or all(isinstance(code, Real) for code in (value if listed else [value]))
+
+
+_PART = (lambda x: isinstance(x, str | dict | registry.Part), "a registered name or an instance")
+# name: (whether a value is accepted, what is)
+_SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "n_components": (
+        lambda x: x is None or str(x) == "auto" or _within(x, Integral, 1),
+        "None, 'auto' or an integer from 1",
+    ),
+    "prior": _PART,
+    "activation": _PART,
+    "max_depth": (lambda x: _within(x, Integral, 0), "an integer from 0"),
+    "oct_weight": (lambda x: x is None or _within(x, Real, 0), "None or a number from 0"),
+    "warm_start": (lambda x: isinstance(x, bool | np.bool_), "True or False"),
+    "random_state": (
+        lambda x: isinstance(x, np.random.RandomState | None) or _within(x, Integral, 0, 2**32),
+        "None, a RandomState or an integer from 0 to 2**32 - 1",
+    ),
+    "dynamics": (lambda x: x is None or str(x) in ("auto", "none"), "'auto', 'none' or None"),
+    "na_values": (_are_codes, "None, a number or a list of numbers"),
+    "verbose": (lambda x: isinstance(x, np.bool_) or _within(x, Integral, 0), "True or False"),
+}
+
+
+def check_settings(settings: Mapping[str, Any]) -> None:
+    for name, (accepts, wanted) in _SETTINGS.items():
+        require(accepts(settings[name]), f"{name} must be {wanted}, not {settings[name]!r}.")
+    require(
+        not (settings["oct_weight"] and settings["dynamics"] == "auto"),
+        "An OCT flow treats the rows as independent. Set oct_weight=0, or leave dynamics out.",
+    )
+
+
+def device_options(device: str) -> dict[str, Any]:
+    """The Trainer's options for `device`."""
+    require(
+        re.fullmatch(r"auto|cpu|gpu|cuda(:\d+)?", str(device)) is not None,
+        f"device must be 'auto', 'cpu', 'cuda' or such as 'cuda:1', not {device!r}. "
+        "A fit needs float64, which rules out Apple's GPUs.",
+    )
+    accelerator, _, index = str(device).partition(":")
+    return {"accelerator": accelerator, "devices": [int(index)] if index else 1}
+
+
+def seed_of(random_state: Seed) -> int:
+    """Unlike scikit-learn's own rule, `None` does not draw on NumPy's global generator."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(np.random.default_rng().integers(2**31) if random_state is None else random_state)
