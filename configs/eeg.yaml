@@ -3,7 +3,7 @@ model:
   class_path: flow
   init_args:
     max_depth: 0 # The head mixes linearly.
-    dynamics: none # Dynamics weigh rare slow bursts lightly, and would leave half of each blink.
+    dynamics: none # Artefacts stand out by their shape alone, and the fit is quicker.
 data:
   class_path: table
   init_args:

@@ -23,6 +23,15 @@ def linear(x, k=None, **settings):
     return NonlinearICA(k, prior="laplace", max_depth=0, random_state=0, **settings).fit(x)
 
 
+def test_a_flag_among_the_signals_is_not_rewritten():
+    x = np.column_stack([EEG, EEG[:, 0] > 5])
+    with pytest.warns(NicaWarning, match="distinct values"):
+        ica = linear(x)
+    with pytest.warns(NicaWarning, match="'x6' were a few whole numbers"):
+        cleaned = ica.clean(x, drop=["s1", "s2"])
+    assert (cleaned[:, 5] == x[:, 5]).all() and not np.allclose(cleaned[:, 0], x[:, 0])
+
+
 @pytest.fixture(scope="module")
 def ica():
     return linear(EEG)

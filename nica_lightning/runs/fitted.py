@@ -219,12 +219,12 @@ class Fitted:
 
     def _cleaning(self, sample: Observations, dropped: list[int]) -> _OfRows:
         """What cleans any piece of the input that `sample` is from."""
-        level, constant = resting_level(self.model, sample, dropped), self._constant()
+        level, kept = resting_level(self.model, sample, dropped), self._passed_through()
 
         def clean(rows: Observations) -> np.ndarray:
             values = without(self.model, rows, dropped, level)
-            if constant.any():
-                values[:, constant] = rows.recorded[:, constant]
+            if kept.any():
+                values[:, kept] = rows.recorded[:, kept]
             return values.clip(0, 255) if rows.are_images else values
 
         return clean
@@ -234,28 +234,31 @@ class Fitted:
         dropped = indices(self.model, drop, self.groups)
         if sample.recorded is not sample.values:
             warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
-        constant = self._constant()
+        kept = self._passed_through()
 
         def rebuild(rows: Observations) -> np.ndarray:
             sources = self.transform(rows).to_numpy(copy=True)
             known = ~np.isnan(sources).any(1)
             sources[np.ix_(known, dropped)] = self.model.median.cpu().numpy()[dropped]
             values = mixed(self.model, sources)
-            if constant.any():
-                values[np.ix_(known, constant)] = rows.recorded[np.ix_(known, constant)]
+            if kept.any():
+                values[np.ix_(known, kept)] = rows.recorded[np.ix_(known, kept)]
             return values
 
         return rebuild
 
-    def _constant(self) -> np.ndarray:
-        """Which columns the model knows nothing of. They are named."""
-        constant = self.profile.constant if self.profile else np.zeros(0, dtype=bool)
-        if constant.any():
-            warn(
-                f"Column(s) {listed(list(compress(self.columns, constant)))} were constant in the "
-                "rows that were fitted, and are passed through as they are."
-            )
-        return constant
+    def _passed_through(self) -> np.ndarray:
+        """Which columns are no signals, being constant or flags. They are named."""
+        if self.profile is None:
+            return np.zeros(0, dtype=bool)
+        flags = np.isin(np.arange(len(self.columns)), self.profile.flags)
+        for mask, were in ((self.profile.constant, "constant"), (flags, "a few whole numbers")):
+            if mask.any():
+                warn(
+                    f"Column(s) {listed(list(compress(self.columns, mask)))} were {were} in the "
+                    "rows that were fitted, and are passed through as they are."
+                )
+        return self.profile.constant | flags
 
     def _names(self) -> list[str]:
         with seeded(0), drawing():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from nica_lightning.data.base import DataModule
+from nica_lightning.data.columns import flags
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.models.base import Model
@@ -31,6 +32,7 @@ class Profile:
         codes: Pairs of a column's position and the values that stood for a gap in it.
         spread, calm: How much each column varies overall and at its calmest, as `units` has them.
         covariance: As `referencing` has it, if the columns may share a reference.
+        flags: The positions of the columns that mark the rows with a few whole numbers.
     """
 
     low: np.ndarray
@@ -41,6 +43,7 @@ class Profile:
     spread: np.ndarray | None = None
     calm: np.ndarray | None = None
     covariance: np.ndarray | None = None
+    flags: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: np.ndarray) -> Self:
@@ -58,6 +61,7 @@ class Profile:
             spread=units.spread(rows),
             calm=units.calm(values[_stretches(usable(data), values.shape[1])]),
             covariance=referencing.covariance(_compared(values)),
+            flags=flags(data.observations.recorded, usable(data)),
         )
 
     @classmethod
@@ -79,6 +83,7 @@ class Profile:
                 spread=array("spread", columns),
                 calm=array("calm", columns),
                 covariance=array("covariance", columns, columns),
+                flags=[range(columns)[j] for j in stored.get("flags", [])],
             )
         except (LookupError, TypeError, ValueError) as error:
             raise NicaError(

@@ -89,6 +89,27 @@ def test_intraday_prices_keep_their_times(read):
     assert_returns(read(hourly), hourly)
 
 
+@pytest.mark.parametrize("layout", ["long", "folder"])
+def test_intraday_prices_of_several_time_zones_are_matched_in_utc(layout, tmp_path):
+    hourly = PRICES[:96].set_axis(pd.date_range("2021-01-04", periods=96, freq="h"))
+    zones, tables = {"A": "Europe/Berlin", "B": "America/New_York", "C": "Asia/Kolkata"}, []
+    for ticker, zone in zones.items():
+        times = hourly.index.tz_localize("UTC").tz_convert(zone).astype(str)
+        table = pd.DataFrame({"Date": times, "Close": hourly[ticker].to_numpy()})
+        table.to_csv(tmp_path / f"{ticker}.csv", index=False)
+        tables.append(table.assign(Ticker=ticker))
+    path = tmp_path
+    if layout == "long":
+        pd.concat(tables).to_csv(path := tmp_path / "long.csv", index=False)
+    with pytest.warns(NicaWarning, match="in UTC"):
+        assert_returns(Stocks(str(path)).read(), hourly[list(zones)])
+
+
+def test_intraday_prices_of_one_time_zone_keep_its_clock(read):
+    hourly = PRICES[:96].set_axis(pd.date_range("2021-01-04", periods=96, freq="h"))
+    assert_returns(read(hourly.tz_localize("Asia/Tokyo")), hourly)
+
+
 @pytest.mark.parametrize("factor", [0.01, 100, 10, 0.001])
 def test_prices_in_the_wrong_unit_give_gaps(read, factor):
     prices = PRICES.copy()

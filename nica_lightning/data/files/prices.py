@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nica_lightning.data.files import crsp
+from nica_lightning.data.files import crsp, zones
 from nica_lightning.data.files.archives import unpacked
 from nica_lightning.data.files.dates import holds_dates, to_dates
 from nica_lightning.data.files.limits import check_size
 from nica_lightning.data.files.sheet import Options, Sheet, listed
 from nica_lightning.data.files.source import READERS, read_sheet
 from nica_lightning.data.files.tables import DATE_NAME
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.errors import NicaError, muted, require, warn
 from nica_lightning.observations import Observations
 
 # The fields of a quote: those that give a price, best first, and then those that never do.
@@ -31,6 +31,7 @@ _FIELDS = (
 _NO_PRICE = len(_FIELDS) - 1
 _VOLUME = re.compile(r"volume|^vol\W*$|wolumen|umsatz|turnover", re.IGNORECASE)
 _CLOSE = "closing price, in a column named 'Close' or 'Adj Close'"
+_IN_UTC = "{} has times from several time zones, so they are matched and labelled in UTC."
 _NO_DATA = re.compile(r"\.|~\$|readme|license", re.IGNORECASE)
 _TICKER = re.compile(r"<?(ticker|symbol|tic|name|stock|code|asset|permno)>?", re.IGNORECASE)
 
@@ -45,7 +46,7 @@ def read_prices(source: Any, unused: Collection[str] = (), **given: Any) -> pd.D
     if is_path and Path(source).expanduser().is_dir():
         return crsp.without_signs(_read_folder(Path(source).expanduser(), options, unused))
     sheet = read_sheet(source, options)
-    prices = _from_sheet(sheet, unpacked(Path(source)).stem if is_path else "price", unused)
+    prices = _from_sheet(sheet, unpacked(Path(source)).stem if is_path else "price", unused)[0]
     if not isinstance(prices.index, pd.DatetimeIndex) and (is_path or sheet.texts):
         warn(f"{sheet.name} has no column of dates, so its rows are taken to run oldest first.")
     return crsp.without_signs(prices)
@@ -72,15 +73,19 @@ def log_returns(prices: pd.DataFrame) -> Observations:
     return Observations(returns, list(prices.columns), prices.index[1:] if dated else None)
 
 
-def _read_folder(folder: Path, options: Options, unused: Collection[str]) -> pd.DataFrame:
+def _read_folder(
+    folder: Path, options: Options, unused: Collection[str], in_utc: bool = False
+) -> pd.DataFrame:
     files = [path for path in folder.iterdir() if not _NO_DATA.match(path.name)]
     origin: dict[str, str] = {}
-    tables, dates = [], pd.DatetimeIndex([])
+    tables, offsets = [], []
+    dates = pd.DatetimeIndex([])
     for path in sorted(files, key=lambda path: (path != unpacked(path), path)):
         try:
             known = unpacked(path).suffix.lower() in READERS.keys() - {".npy"}
             require(known or path != unpacked(path), "Save prices as .csv, .xlsx or .parquet.")
-            prices = _from_sheet(read_sheet(path, options), unpacked(path).stem, unused)
+            sheet = read_sheet(path, options)
+            prices, zone = _from_sheet(sheet, unpacked(path).stem, unused, in_utc)
             dated = isinstance(prices.index, pd.DatetimeIndex)
             require(dated, f"{path.name} has no column of dates to join it to the other files by.")
             if (twice := next((t for t in prices.columns if t in origin), None)) is not None:
@@ -94,12 +99,22 @@ def _read_folder(folder: Path, options: Options, unused: Collection[str]) -> pd.
         dates = pd.DatetimeIndex(prices.index.union(dates))
         check_size(str(folder), len(dates), len(origin))
         tables.append(prices)
+        offsets.append(zone)
+    if not in_utc and zones.clash(offsets):
+        warn(_IN_UTC.format(folder))
+        with muted():
+            return _read_folder(folder, options, unused, in_utc=True)
     require(bool(tables), f"{folder} has no price files. Give each ticker one, as AAPL.csv.")
     return pd.concat(tables, axis=1, sort=True)[sorted(origin, key=origin.__getitem__)]
 
 
-def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFrame:
-    """`stem` names the ticker of a sheet that holds one and does not say which."""
+def _from_sheet(
+    sheet: Sheet, stem: str, unused: Collection[str], in_utc: bool = False
+) -> tuple[pd.DataFrame, pd.Series | None]:
+    """The prices, and their `zones.intraday_offsets`.
+
+    `stem` names the ticker of a sheet that holds one and does not say which.
+    """
     date = next((name for name, cells in sheet.texts.items() if holds_dates(cells)), None)
     date = date or next((name for name in sheet.names if DATE_NAME.fullmatch(name)), None)
     date = date or next((name for name in sheet.names if name.casefold() in crsp.DATES), None)
@@ -110,6 +125,30 @@ def _from_sheet(sheet: Sheet, stem: str, unused: Collection[str]) -> pd.DataFram
         require(not dates.hasnans, f"{sheet.name}, row {dates.isna().argmax() + 1} has no date.")
     others = [name for name in sheet.names if name != date]
     symbol = next((name for name in others if _is_symbol(name, sheet, dates)), None)
+    offsets = None
+    if date is not None and dates is not None:
+        tickers = None if symbol is None else sheet.column(symbol)
+        offsets = zones.intraday_offsets(sheet.column(date), dates, tickers)
+    if offsets is not None and (in_utc or zones.clash([offsets])):
+        require(
+            not offsets.hasnans,
+            f"{sheet.name}, row {offsets.isna().argmax() + 1} has no offset from UTC, and the "
+            "other times are from several time zones. Write it like 2024-01-31 10:00-05:00.",
+        )
+        warn(_IN_UTC.format(sheet.name))
+        dates = pd.DatetimeIndex(offsets.index - offsets.to_numpy())
+    return _prices(sheet, dates, others, symbol, stem, unused), offsets
+
+
+def _prices(
+    sheet: Sheet,
+    dates: pd.DatetimeIndex | None,
+    others: list[str],
+    symbol: str | None,
+    stem: str,
+    unused: Collection[str],
+) -> pd.DataFrame:
+    """Of a sheet whose `others` columns are not its `dates`. A `symbol` names each row's ticker."""
     numbers = [n for n in others if n in sheet.numbers and n not in (symbol, sheet.index)]
     if not numbers:
         raise sheet.lacks("prices")
