@@ -150,6 +150,13 @@ def test_opacity_lays_a_tiff_on_white(tmp_path, extra, scale):
     np.testing.assert_allclose(read(tmp_path / "a.tif")[0][0, 0, 0], [222, 222, 102], atol=1)
 
 
+def test_grey_and_its_opacity_may_lie_in_planes(tmp_path):
+    planes = np.stack([PICTURE[..., 0], np.full((8, 8), 255, np.uint8)])
+    options = {"planarconfig": "separate", "extrasamples": ["unassalpha"]}
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="minisblack", **options)
+    np.testing.assert_array_equal(read(tmp_path / "a.tif", 1)[0][0], PICTURE[..., :1])
+
+
 def test_a_stack_has_one_range_and_loses_only_its_bad_page(tmp_path):
     stack = np.array([4095, 0.8, np.nan, 2056], np.float32)[:, None, None] * np.ones((8, 8), "f4")
     tifffile.imwrite(tmp_path / "a.tif", stack, photometric="minisblack")

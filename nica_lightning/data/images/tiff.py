@@ -69,7 +69,7 @@ def needs_tifffile(path: Path) -> bool:
         or '"truncated"' in description  # and so may tifffile's.
         or _IMAGE_DEPTH in tags
         or (tags.get(_Tag.PhotometricInterpretation), number_format, bits, extras) not in _ORDINARY
-        or (tags.get(_Tag.PlanarConfiguration, 1) != 1 and max(bits) > 8)
+        or (tags.get(_Tag.PlanarConfiguration, 1) != 1 and (len(bits) > 1 or max(bits) > 8))
         or compression not in _USUAL_COMPRESSIONS
         or (number_format == _FLOAT and compression != _UNCOMPRESSED and tags.prefix == b"MM")
     )
