@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,10 @@ def _copy_version_5(source: Path, target: Path, changes: Changes) -> None:
 def _changed(name: str, alone: io.BytesIO, changes: Changes) -> io.BytesIO:
     """`alone` is a file with only the variable `name`."""
     compressed = alone.getbuffer()[_HEADER] == _COMPRESSED
-    variables = {name: loadmat(alone, mat_dtype=True)[name]}
-    _make_writable(variables[name], name)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", np.exceptions.ComplexWarning)
+        variables = {name: loadmat(alone, mat_dtype=True)[name]}
+    _make_writable(variables[name], loadmat(alone)[name] if caught else variables[name], name)
     for key, change in changes.items():
         holder: Any = variables
         *structs, last = key.split(".")
@@ -82,18 +85,24 @@ def _changed(name: str, alone: io.BytesIO, changes: Changes) -> io.BytesIO:
     return result
 
 
-def _make_writable(value: Any, name: str) -> None:
-    """SciPy reads a struct without fields as None, and writes one from an empty dictionary."""
+def _make_writable(value: Any, stored: Any, name: str) -> None:
+    """Mend what SciPy loses as it reads `value` in MATLAB's classes.
+
+    A struct without fields becomes None, and complex numbers real. `stored` still has those.
+    """
     if isinstance(value, MatlabFunction | MatlabOpaque):
         raise ValueError(f"{name!r} also holds an object or a function, which only MATLAB writes")
     if not isinstance(value, np.ndarray) or not value.dtype.hasobject:
         return
-    for cells in [value[field] for field in value.dtype.names or ()] or [value]:
+    for field in value.dtype.names or [...]:
+        cells, others = value[field], stored[field]
         for at, cell in np.ndenumerate(cells):
             if isinstance(cell, np.ndarray) and cell.size == 1 and cell.item() is None:
                 cells[at] = {}
+            elif np.iscomplexobj(others[at]):
+                cells[at] = others[at]
             else:
-                _make_writable(cell, name)
+                _make_writable(cell, others[at], name)
 
 
 def _copy_version_7_3(source: Path, target: Path, changes: Changes) -> None:

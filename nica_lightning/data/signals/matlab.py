@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.io import savemat
+from scipy.sparse import issparse
 
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.signals.matfile import copy_with, variables_of
@@ -36,12 +37,13 @@ def read_matlab(path: Path, variable: str | None = None) -> Stream:
         values = np.column_stack([found[name] for name in chosen])
         layout, names = _Layout(chosen), chosen
     else:
-        axes, names = _axes(array, found, f"{path.name}: {chosen[0]!r}")
+        axes, names = _axes(array, _called(found, _NAMES, chosen[0]), f"{path.name}: {chosen[0]!r}")
         layout, ordered = _Layout(chosen, axes), array.transpose(axes)
         values = ordered.reshape(-1, len(names))
         pauses = dict.fromkeys(range(0, len(values), ordered.shape[-2])[1:], 0.0)
     check_length(path.name, *values.shape)
-    rates = [x for x in _called(found, _RATES) if isinstance(x, int | float) and 0 < x < np.inf]
+    rates = _called(found, _RATES, chosen[0])
+    rates = [x for x in rates if isinstance(x, int | float) and 0 < x < np.inf]
     stream = Stream.of(path.name, names, values, float(rates[0]) if rates else None)
     stream.pauses, stream.layout = pauses, layout
     if others := [n for n in found if n not in chosen and _bare(n) not in (*_RATES, *_NAMES)]:
@@ -93,10 +95,10 @@ def _chosen(found: dict[str, Any], variable: str | None, file: str) -> list[str]
         return asked
     if arrays == ["data"] and variable not in found:  # A run's choice, and a file that it wrote.
         variable = None
-    # One vector beside a matrix is its clock or its labels, and so are a few that hold less.
+    # Vectors that hold less than a matrix are more likely its clock, labels or events.
     sizes = [found[name].size if _is_real(found[name]) else np.inf for name in arrays]
-    rival = len(vectors) > 1 and len(vectors) * longest >= max(sizes, default=0)
-    candidates = [*arrays, *([",".join(vectors)] if rival or (vectors and not arrays) else [])]
+    rival = len(vectors) * longest >= max(sizes, default=1)
+    candidates = [*arrays, *([",".join(vectors)] if rival else [])]
     require(
         bool(candidates),
         f"The MATLAB file {file} has no matrix or vector of real numbers. Its variables are "
@@ -115,20 +117,21 @@ def _chosen(found: dict[str, Any], variable: str | None, file: str) -> list[str]
             )
         return vectors
     name = variable or arrays[0]
+    if variable is None and len(vectors) > 1:
+        warn(f"{file}: took {name!r}, and not {listed(vectors)}. --data.sheet A,B chooses those.")
     require(
         _is_real(found[name]) and found[name].ndim <= 3,
-        f"{file}: {name!r} is a cell array, is complex, or has over three dimensions. Save the "
-        "signals as one real matrix, or as an array of channels by samples by trials.",
+        f"{file}: {name!r} is a cell array, sparse or complex, or has over three dimensions. "
+        "Save the signals as one real matrix, or as an array of channels by samples by trials.",
     )
     return [name]
 
 
-def _axes(
-    array: np.ndarray, variables: dict[str, Any], subject: str
-) -> tuple[tuple[int, ...], list[str]]:
+def _axes(array: np.ndarray, lists: list[Any], subject: str) -> tuple[tuple[int, ...], list[str]]:
     """`_Layout.axes` and the channels' names. They lie along the side that a list of names fits."""
-    lists = [x for x in _called(variables, _NAMES) if isinstance(x, list)]
-    texts = [x for x in lists if all(isinstance(text, str) for text in x)]
+    lists = [x for x in lists if isinstance(x, list) or np.ndim(x) == 1]
+    # The rows of a matrix of characters are padded.
+    texts = [[text.rstrip() for text in x] for x in lists if all(isinstance(t, str) for t in x)]
     names = next((x for x in texts if len(x) == len(set(x)) and len(x) in array.shape), [])
     if array.ndim == 3:
         axes = _axes_of_trials(array.shape, len(names), subject)
@@ -170,16 +173,24 @@ def _is_real(value: Any) -> bool:
 
 
 def _holds_matrix(value: Any) -> bool:
-    """Whether `value` is an array of numbers with several dimensions, or cells that have one."""
+    """Whether `value` has several dimensions of numbers, in an array or in cells."""
     if isinstance(value, list | dict):
-        return any(map(_holds_matrix, value.values() if isinstance(value, dict) else value))
+        cells = value.values() if isinstance(value, dict) else value
+        return any(map(_holds_matrix, cells)) or sum(map(_is_real, cells)) > 1
     is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "iufc"
-    return is_numbers and value.ndim > 1 and value.size > 1
+    return issparse(value) or (is_numbers and value.ndim > 1 and value.size > 1)
 
 
 def _bare(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def _called(variables: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
-    return [value for name, value in variables.items() if _bare(name) in names]
+def _called(variables: dict[str, Any], names: tuple[str, ...], near: str) -> list[Any]:
+    """First those that share the most structs with the variable `near`, then the outermost."""
+
+    def distance(name: str) -> tuple[int, ...]:
+        shared = sum(near.startswith(name[: i + 1]) for i, c in enumerate(name) if c == ".")
+        return -shared, name.count("."), names.index(_bare(name))
+
+    found = [name for name in variables if _bare(name) in names]
+    return [variables[name] for name in sorted(found, key=distance)]
