@@ -1,6 +1,7 @@
 """BrainVision: a header, a file of markers, and a bare array of samples."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
@@ -13,9 +14,11 @@ from nica_lightning.data.signals.events import Event, events_to_write
 from nica_lightning.data.signals.marks import in_volts
 from nica_lightning.data.signals.raw import fits, from_raw
 from nica_lightning.data.signals.stream import Stream
-from nica_lightning.errors import warn
+from nica_lightning.errors import NicaError, warn
 
 _TYPES = {"short": "<i2", "int": "<i4", "single": "<f4"}
+_IGNORED_BY_MNE = {"UseBigEndianOrder": "NO", "DataType": "TIMEDOMAIN"}
+"""Settings that it takes to have these values, whatever the header says."""
 _RESOLUTION = 0.1
 """Of the floats in a new file, in each channel's unit. It is what pybv and MNE choose."""
 # MNE keeps no unit that it does not know, so those come from the header. These it reads as volts.
@@ -32,11 +35,17 @@ _OWN_TYPE = re.compile(r"(Stimulus|Response|Comment|New Segment|SyncStatus)/(.*)
 
 def read_brainvision(path: Path) -> Stream:
     mne, header = extra("mne"), path.read_bytes()
+    for key, usual in _IGNORED_BY_MNE.items():
+        if (value := _setting(header, key).upper()) not in ("", usual):
+            raise NicaError(f"{path.name} has {key}={value}. Export it with {key}={usual}.")
+    samples = _part(path, _setting(header, "DataFile"))
     # The markers are read apart: with the header, MNE would fail on any that is not UTF-8.
-    raw = mne.io.read_raw_brainvision(path, overrides={"marker_fname": False}, verbose="warning")
-    samples = Path(raw.filenames[0])
+    parts = {"data_fname": samples.absolute(), "marker_fname": False}
+    raw = mne.io.read_raw_brainvision(path, overrides=parts, verbose="warning")
     if _setting(header, "DataFormat") == "BINARY" and samples.stat().st_size % max(raw.n_times, 1):
         raise EOFError(f"{samples.name} ends in the middle of a sample")
+    if raw.n_times < int(_setting(header, "DataPoints") or 0):
+        raise EOFError(f"{samples.name} has fewer samples than its header promises")
     markers, segments = _marker_file(path, header), {}
     if markers is not None:
         raw.set_annotations(mne.read_annotations(markers, raw.info["sfreq"]), verbose="warning")
@@ -132,13 +141,24 @@ def _marker_lines(event: Event, stream: Stream) -> list[str]:
     return [f"{kind},{text},{event.row + 1},{size},{number}{date}" for number in numbers]
 
 
+def _part(path: Path, name: str) -> Path:
+    """The file that the header names, in which `$b` is its own stem, or else its namesake.
+
+    Recordings get renamed.
+    """
+    named = path.parent / name.replace("$b", path.stem)
+    namesake = path.with_suffix(named.suffix)
+    if named.is_file() or not namesake.is_file():
+        return named
+    warn(f"{path.name} names {name}, which is missing, so {namesake.name} is read.")
+    return namesake
+
+
 def _marker_file(path: Path, header: bytes) -> Path | None:
-    """The one that the header names, or else its namesake, since recordings get renamed."""
     if not (name := _setting(header, "MarkerFile")):
         return None
-    for markers in (path.parent / name, path.with_suffix(".vmrk")):
-        if markers.is_file():
-            return markers
+    if (markers := _part(path, name)).is_file():
+        return markers
     warn(f"{path.name} names the marker file {name}, which is missing. It is read without events.")
     return None
 
@@ -146,12 +166,16 @@ def _marker_file(path: Path, header: bytes) -> Path | None:
 def _segments(markers: bytes, raw: Any) -> dict[int, datetime | None]:
     """The first row of each stretch that was recorded in one go, and its date if it has one."""
     return {
-        int(position) - 1: (
-            datetime.strptime(date.decode(), _DATE).replace(tzinfo=UTC) if date else None
-        )
+        int(position) - 1: _date(date.decode())
         for position, date in _SEGMENT.findall(markers)
         if 0 < int(position) <= raw.n_times
     }
+
+
+def _date(digits: str) -> datetime | None:
+    with suppress(ValueError):  # There may be none, or one whose day was zeroed to hide it.
+        return datetime.strptime(digits, _DATE).replace(tzinfo=UTC)
+    return None
 
 
 def _pauses(segments: dict[int, datetime | None], rate: float) -> dict[int, float]:
@@ -164,7 +188,9 @@ def _pauses(segments: dict[int, datetime | None], rate: float) -> dict[int, floa
 
 
 def _encoding(contents: bytes) -> str:
-    return "utf-8" if b"codepage=utf-8" in contents.lower() else "cp1252"
+    """Without a code page it should be Windows', but some writers' `µV` shows otherwise."""
+    is_utf_8 = b"codepage=utf-8" in contents.lower() or "\u00b5V".encode() in contents
+    return "utf-8" if is_utf_8 else "cp1252"
 
 
 def _text(contents: bytes) -> str:
