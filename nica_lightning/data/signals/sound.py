@@ -17,6 +17,10 @@ from nica_lightning.observations import unnamed_columns
 
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32, "ULAW": 16, "ALAW": 16}
 _FLOATS = ("FLOAT", "DOUBLE")
+_BIG_ENDIAN = ("AIFF", "AU", "CAF")
+"""Unless the file says otherwise. Its suffix need not tell what it is."""
+_NOTES = re.compile(r"^ *(cue |smpl|bext|iXML|MARK) : ", re.MULTILINE)
+"""In libsndfile's log: the chunks for markers, loops and a field recorder's notes."""
 _STREAMED = 0x7FFFF000
 """What a program writes as the length of a WAV's samples when it cannot know it yet."""
 _UNKNOWN_LENGTH = 2**63 - 1
@@ -40,9 +44,15 @@ def read_sound(path: Path) -> Stream:
         claim = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.M)
         if claim and int(claim[2]) < int(claim[1]) < _STREAMED:
             raise EOFError(f"it has {claim[2]} of the {claim[1]} bytes that its header promises")
+        if "does not match value from 'ds64'" in file.extra_info:  # The same for RF64.
+            raise EOFError("it has fewer samples than its header promises")
         names, rate, length = unnamed_columns(file.channels), float(file.samplerate), file.frames
         in_pieces = file.subtype in (*_BITS, *_FLOATS) and length != _UNKNOWN_LENGTH
         particulars = ["its tags"] if file.copy_metadata() else []
+        particulars += ["its markers and notes"] if _NOTES.search(file.extra_info) else []
+        if file.format == "FLAC":
+            with path.open("rb") as source:
+                in_pieces &= not _id3_tag(source)  # libsndfile cannot seek behind one.
 
     def read(span: slice) -> np.ndarray:
         return soundfile.read(path, start=span.start, stop=span.stop, always_2d=True)[0]
@@ -60,7 +70,8 @@ def rewrite_sound(stream: Stream, path: Path) -> None:
     assert stream.path is not None
     with stream.path.open("rb") as source, extra("soundfile").SoundFile(source) as file:
         container, subtype, tags = file.format, file.subtype, file.copy_metadata()
-        endian = {"FILE": "BIG" if container == "AIFF" else "LITTLE"}.get(file.endian, file.endian)
+        usual = "BIG" if container in _BIG_ENDIAN else "LITTLE"
+        endian = usual if file.endian == "FILE" else file.endian
         samples_at = source.tell()  # libsndfile has read the header, and is ready for the samples.
     if container == "FLAC":
         draft = path.with_suffix(".draft")
@@ -80,6 +91,8 @@ def rewrite_sound(stream: Stream, path: Path) -> None:
             f"{stream.name}'s samples ({subtype}) cannot hold the new values, so floats are "
             "written. Of all else in the file, only its tags are kept."
         )
+        if not extra("soundfile").check_format(container, "FLOAT"):  # An MP3 named .wav, say.
+            container = "WAV"
         _write(stream, path, container, "DOUBLE" if subtype == "PCM_32" else "FLOAT", tags)
 
 
@@ -195,6 +208,7 @@ def _write(
 def _join_flac(tagged: Path, sounding: Path, path: Path) -> None:
     """Write the samples of `sounding` under the tags of `tagged`. libsndfile knows only ten."""
     with tagged.open("rb") as old, sounding.open("rb") as new, path.open("wb") as file:
+        file.write(_id3_tag(old))
         kept = [block for block in _flac_blocks(old) if block[0] not in _FLAC_OF_THE_SAMPLES]
         blocks = [_flac_blocks(new)[0], *kept]
         blocks[-1][0] |= _FLAC_LAST
@@ -202,10 +216,17 @@ def _join_flac(tagged: Path, sounding: Path, path: Path) -> None:
         shutil.copyfileobj(new, file)
 
 
+def _id3_tag(file: BinaryIO) -> bytes:
+    """Read the one that some programs put first. Its length is in four bytes of seven bits."""
+    head = file.read(10)
+    file.seek(0)
+    length = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
+    return file.read(len(head) + length) if head.startswith(b"ID3") else b""
+
+
 def _flac_blocks(file: BinaryIO) -> list[bytearray]:
     """The blocks before the samples. Each starts with its kind, and three bytes of its length."""
-    if file.read(4) != b"fLaC":
-        raise ValueError("the input has an ID3 tag, which is no part of FLAC")
+    file.read(len(b"fLaC"))
     blocks, is_last = [], False
     while not is_last:
         block = bytearray(file.read(4))
