@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from made_files import Signal, write_brainvision, write_edf
 from scipy.io import savemat
+from scipy.sparse import csc_array
 
 from nica_lightning.data.signals import Channels, read_channels, write_channels
 from nica_lightning.data.signals.filtering import highpassed
@@ -64,7 +65,10 @@ def test_events_after_a_pause_lie_on_their_own_samples(tmp_path):
     path = paused(tmp_path / "a.edf")
     assert np.flatnonzero(Table(str(path)).read().marked_bad).tolist() == list(range(300, 350))
     raw = read_channels(path).raw
-    assert (raw.annotations[0]["onset"], raw.annotations[0]["description"]) == (2, "geöffnet")
+    assert (raw.annotations[0]["onset"], raw.annotations[0]["description"]) == (
+        pytest.approx(1.99, abs=0.005),
+        "geöffnet",
+    )
     assert raw.info["meas_date"].microsecond == 250_000
 
 
@@ -125,6 +129,9 @@ def test_the_filtered_copy_is_the_same_mixture_even_at_a_pulse():
         ({"trials": NOISE[:3], "trialinfo": np.eye(4)}, "'trials', 'trialinfo'"),
         ({"a": SOUND[:, 0], "b": SOUND[:, 1], "gains": np.eye(2)}, "'gains', 'a,b'"),
         ({"trial": np.array([SOUND, SOUND[1:]], object), "info": np.eye(2)}, "'trial', 'info'"),
+        ({"ecg": SOUND[:, 0], "gains": np.eye(2)}, "'gains', 'ecg'"),
+        ({"leads": np.array([SOUND[:, 0], SOUND[1:, 1]], object), "a": np.eye(2)}, "'leads', 'a'"),
+        ({"x": csc_array(SOUND), "info": np.eye(2)}, "'x', 'info'"),
     ],
 )
 def test_a_matlab_file_with_several_candidates_names_them(variables, named, tmp_path):
@@ -167,20 +174,25 @@ def test_a_flac_whose_header_gives_no_length_is_read(tmp_path):
     np.testing.assert_allclose(read_channels(tmp_path / "b.flac").table, SOUND, atol=1e-4)
 
 
-def test_gdf_is_read_with_its_channels_units_and_rates(tmp_path):
+def test_gdf_is_read_with_its_units_rates_and_breaks(tmp_path):
     def field(kind, *values):
         return np.array(values, kind).tobytes()
 
     header = b"GDF 1.25".ljust(168) + b"2020010110000000" + field("<i8", 256 * 5) + bytes(44)
     header += field("<i8", 6) + field("<u4", 1, 1, 4) + field("S16", "Cz", "Pz", "A", "B")
-    header += bytes(80 * 4) + field("S8", "uV", "uV", "%", "uV")
+    header += bytes(80 * 4) + field("S8", "uV", "uV", "mV", "uV")
     header += field("<f8", *[-100] * 4, *[100] * 4) + field("<i8", *[-100] * 4, *[100] * 4)
     header += bytes(80 * 4) + field("<u4", 100, 100, 100, 50, *[3] * 4) + bytes(32 * 4)
     records = np.hstack([*NOISE[:3, :, :100], NOISE[3, :, :50]]).astype("<i2")
-    (tmp_path / "a.gdf").write_bytes(header + records.tobytes() + b"\1" + bytes(7))  # No events.
-    with pytest.warns(NicaWarning, match="'A', 'B', of another kind"):
+    events = b"\1\x64\0\0" + field("<u4", 2, 1, 301) + field("<u2", 0x7FFE, 0x7FFE)  # New segments.
+    (tmp_path / "a.gdf").write_bytes(header + records.tobytes() + events)
+    with pytest.warns(NicaWarning, match="'B', of another kind"):
         rows = Table(str(tmp_path / "a.gdf")).read()
-    np.testing.assert_allclose(rows.values.T, 1e-6 * NOISE[:2, :, :100].reshape(2, -1), atol=1e-12)
+    assert rows.breaks.tolist() == [300]
+    assert read_channels(tmp_path / "a.gdf").units == {"A": "mV"}  # MNE leaves it unscaled.
+    np.testing.assert_allclose(
+        rows.values.T[:2], 1e-6 * NOISE[:2, :, :100].reshape(2, -1), atol=1e-12
+    )
 
 
 def test_snirf_is_read(tmp_path):

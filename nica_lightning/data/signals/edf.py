@@ -13,8 +13,8 @@ from nica_lightning.data.signals.edf_records import (
     COUNT,
     FIXED,
     SIGNALS,
+    START,
     VARIANT,
-    VOLTS,
     Annotation,
     Records,
     annotations_in,
@@ -23,7 +23,7 @@ from nica_lightning.data.signals.edf_records import (
     scale_of,
 )
 from nica_lightning.data.signals.events import joins
-from nica_lightning.data.signals.marks import is_trigger, is_voltage
+from nica_lightning.data.signals.marks import is_trigger, volts_in
 from nica_lightning.data.signals.raw import unloaded_raw
 from nica_lightning.data.signals.stream import PIECE_VALUES, Stream
 
@@ -97,14 +97,14 @@ class _File:
 
         precision = "int" if self.records.is_bdf else "short"
         raw = unloaded_raw(info, length, read, orig_format=precision)
-        outside = self._annotate(raw)
+        outside = self._annotate(raw, rate)
         pauses = joins(raw) | {round(at * rate): 0.0 for at in self.restarts}
         pauses |= {record * per_record: float(gaps[record - 1]) for record in resumed}
         found = Stream(self.path.name, names, length, rate, read, raw, pauses, path=self.path)
         found.layout = self.records
         for name, signal in zip(names, self.signals, strict=True):
             unit = signal.physical_dimension.strip()
-            if unit not in VOLTS or is_trigger(name, ""):
+            if not volts_in(unit) or is_trigger(name, ""):
                 found.units[name] = unit
         found.particulars = ["the header's recording, transducer and filter texts"]
         if outside:
@@ -142,13 +142,15 @@ class _File:
     def _info(self, rate: float) -> Any:
         """MNE's account of the channels and the patient, for which one record is enough."""
         mne, records = extra("mne"), self.records
-        short = io.BytesIO(records.header_for(1) + records.load(self.path, 0, 1).tobytes())
+        header = records.header_for(1)
+        header[START] = header[START].replace(b":", b".")  # MNE would read `10:00:00` as midnight.
+        short = io.BytesIO(header + records.load(self.path, 0, 1).tobytes())
         read = mne.io.read_raw_bdf if records.is_bdf else mne.io.read_raw_edf
         raw = read(short, preload=True, encoding="latin-1", verbose="error")
         if raw.info["sfreq"] != rate:  # Only so does MNE let the rate be changed.
             raw = mne.io.RawArray(np.zeros((len(raw.ch_names), 2**12)), raw.info, verbose="error")
             raw.resample(rate, verbose="error")
-        voltages = [is_voltage(signal.physical_dimension.strip()) for signal in self.signals]
+        voltages = [bool(volts_in(signal.physical_dimension)) for signal in self.signals]
         kinds = zip(raw.ch_names, raw.get_channel_types(), voltages, strict=True)
         others = {name: "misc" for name, kind, voltage in kinds if kind == "eeg" and not voltage}
         if sum(voltages) > len(others):
@@ -157,25 +159,28 @@ class _File:
             raw.set_meas_date(start.replace(microsecond=0) + timedelta(seconds=self.onsets[0]))
         return raw.info
 
-    def _annotate(self, raw: Any) -> int:
+    def _annotate(self, raw: Any, rate: float) -> int:
         """Give `raw` the events, and count those that lie outside the recording.
 
-        Its clock stands still during a pause, so an event in one falls on the row after.
+        Its clock stands still during a pause, so an event in one falls on the nearer side.
         """
         edges = np.column_stack([self.onsets, self.onsets + self.seconds]).ravel()
         edges = np.maximum.accumulate(edges)
         clock = (np.arange(len(edges)) + 1) // 2 * self.seconds
         events = [(each, text) for each in self.annotations for text in each.texts if text]
         inside = [(e, t) for e, t in events if edges[0] - e.duration <= e.onset <= edges[-1]]
-        starts = np.interp([each.onset for each, _ in inside], edges, clock)
-        ends = np.interp([each.onset + each.duration for each, _ in inside], edges, clock)
+        onsets = np.array([each.onset for each, _ in inside])
+        ends = np.interp(onsets + [each.duration for each, _ in inside], edges, clock)
+        durations = ends - np.interp(onsets, edges, clock)
+        to_sample = np.arange(len(edges)) % 2 / rate  # From a record's end to its last sample.
+        starts = np.interp(onsets, edges - to_sample, clock - to_sample)
         texts, channels = [], []
         for _, text in inside:
             bare, _, name = text.rpartition("@@")  # MNE's way to name an event's channel.
             named = bool(bare) and name in raw.ch_names
             texts.append(bare if named else text)
             channels.append([name] if named else [])
-        found = extra("mne").Annotations(starts, ends - starts, texts, ch_names=channels)
+        found = extra("mne").Annotations(starts, durations, texts, ch_names=channels)
         raw.set_annotations(found, verbose="error")
         return len(events) - len(inside)
 
@@ -192,6 +197,8 @@ class _File:
                     onsets += found[0].onset
                 elif tells_time and is_paused:
                     onsets[record] = found[0].onset
+                elif tells_time and found[0].onset - onsets[record] >= self.seconds:
+                    onsets[record:] += found[0].onset - onsets[record]  # Though it says `+C`.
                 elif is_paused and j == self.records.texts[0]:
                     raise ValueError(f"it has pauses, but no onset for record {record + 1}")
         return onsets

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nica_lightning.data.signals.channels import extra
-from nica_lightning.data.signals.marks import is_trigger
+from nica_lightning.data.signals.marks import is_trigger, volts_in
 
 # The header has a fixed part, then each field of the signals for all of them in turn.
 FIXED = 256
-VARIANT, COUNT, SIGNALS = slice(192, 197), slice(236, 244), slice(252, 256)
-LABELS, PHYSICAL_RANGES = (0, 16), (104, 120)
+START, VARIANT, COUNT, SIGNALS = slice(168, 184), slice(192, 197), slice(236, 244), slice(252, 256)
+LABELS, PHYSICAL_RANGES, DIGITAL_RANGES = (0, 16), (104, 120), (120, 136)
 """Where these fields start and end after the fixed part, in bytes for each signal."""
-VOLTS = {"V": 1.0, "mV": 1e-3, "uV": 1e-6, "\u00b5V": 1e-6, "\x83\xcaV": 1e-6}
-"""The units that MNE reads as volts, and their sizes. The last is µV in Shift JIS."""
 HIDDEN = "DF annotations"
 """edfio shows a signal of text as any other once its label ends like this, in lower case."""
 _TIMED_TEXTS = re.compile(rb"([+-][\d.]+)(?:\x15([\d.]*))?\x14([^\x00]*)")
@@ -65,11 +63,13 @@ class Records:
 
     def opened(self, records: np.ndarray) -> Any:
         """edfio's object for a file of just these `(count, size)` bytes."""
-        # Some recorders pad with zero bytes or write decimal commas, which edfio does not take.
+        # edfio takes no zero bytes as padding, decimal commas, or integers such as `32767.0`.
         header = self.header_for(len(records)).replace(b"\0", b" ")
         labels, ranges = self.field(LABELS), self.field(PHYSICAL_RANGES)
         header[labels] = header[labels].replace(b"DF Annotations", HIDDEN.encode())
         header[ranges] = header[ranges].replace(b",", b".")
+        for at in range(*self.field(DIGITAL_RANGES).indices(len(header))[:2], 8):
+            header[at : at + 8] = header[at : at + 8].partition(b".")[0].ljust(8)
         read = extra("edfio").read_bdf if self.is_bdf else extra("edfio").read_edf
         return read(bytes(header) + records.tobytes(), header_encoding="latin-1")
 
@@ -96,7 +96,7 @@ def step_of(signal: Any) -> float:
 def scale_of(signal: Any) -> float:
     """From the signal's unit to a stream's. A trigger's codes are no voltages, whatever it says."""
     is_code = is_trigger(signal.label.strip(), "")
-    return 1.0 if is_code else VOLTS.get(signal.physical_dimension.strip(), 1.0)
+    return 1.0 if is_code else volts_in(signal.physical_dimension) or 1.0
 
 
 def physical(signal: Any) -> np.ndarray:

@@ -10,10 +10,12 @@ import numpy as np
 
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.signals.channels import extra
+from nica_lightning.data.signals.edf import is_status
 from nica_lightning.data.signals.edf_records import (
     HIDDEN,
     LABELS,
     PHYSICAL_RANGES,
+    START,
     VARIANT,
     Records,
     annotations_in,
@@ -71,6 +73,8 @@ def write_edf(stream: Stream, path: Path) -> None:
         texts = _annotation_records(stream, count, per_record, seconds)
     else:
         texts = _copied_annotations(stream, old, per_record)
+    if renamed := [name for name in stream.names if _label(name) != name]:
+        warn(f"A label has {LABELS[1]} characters of ASCII, so {listed(renamed)} are changed.")
     new = _new_records(stream, is_bdf, per_record, seconds, max(map(len, texts)))
     with path.open("wb") as file:
         file.write(new.header_for(count))
@@ -91,9 +95,11 @@ def write_edf(stream: Stream, path: Path) -> None:
 
 def also_kept(stream: Stream) -> tuple[str, ...]:
     """What `write_edf` keeps of the other of EDF and BDF, in the terms of `losses.py`."""
-    if not isinstance(stream.layout, Records):
+    if not isinstance(old := stream.layout, Records):
         return ()
-    return ("slower", "pauses", "particulars") if stream.layout.texts else ("slower",)
+    if not old.texts or any(is_status(signal, old) for signal in old.signals):
+        return "slower", "pauses"
+    return "slower", "pauses", "particulars"
 
 
 def _put(signal: Any, values: np.ndarray, records: Records) -> None:
@@ -175,7 +181,7 @@ def _annotation_records(stream: Stream, count: int, per_record: int, seconds: fl
         events.append((stream.length, padding, "BAD_ACQ_SKIP", ()))
     for row, length, text, channels in events:
         text = text.translate(dict.fromkeys(b"\0\x14\x15", " "))  # These would end the text.
-        for full in [f"{text}@@{name}" for name in channels] or [text]:
+        for full in [f"{text}@@{_label(name)}" for name in channels] or [text]:
             texts[row // per_record] += f"+{time(row, offset)}\x15{time(length)}\x14{full}\x14\0"
     return [text.encode() for text in texts]
 
@@ -214,25 +220,28 @@ def _new_records(
     samples = math.ceil(text / (3 if is_bdf else 2))
     signals.append(kind(np.zeros(samples), samples / seconds, label=letter + HIDDEN))
     file = (edfio.Bdf if is_bdf else edfio.Edf)(signals, data_record_duration=seconds)
-    variant = _describe(file, stream)
+    _describe(file, stream)
     records = Records(file.to_bytes()[: file.bytes_in_header_record])
     header, labels = bytearray(records.header), records.field(LABELS)
     header[labels] = header[labels].replace(HIDDEN.encode(), b"DF Annotations")
-    header[VARIANT] = f"{letter}DF+{variant}".encode()
+    header[VARIANT] = f"{letter}DF+C".encode()
+    if isinstance(old := stream.layout, Records) and old.texts:
+        # Its onsets are copied, and they count from its own start.
+        header[START] = old.header[START].replace(b":", b".")
+        header[VARIANT] = f"{letter}DF+{'D' if any(stream.pauses.values()) else 'C'}".encode()
     return Records(bytes(header))
 
 
-def _describe(file: Any, stream: Stream) -> str:
-    """Set the start and the patient. Gives `D` for a file with pauses, and else `C`."""
-    edfio, old = extra("edfio"), stream.layout
+def _describe(file: Any, stream: Stream) -> None:
+    """Set the start and the patient."""
+    edfio = extra("edfio")
     if start := _start(stream):
         file.recording = edfio.Recording(startdate=start.date())
         file.starttime = start.time().replace(microsecond=0)
-    if isinstance(old, Records) and old.texts:
+    if isinstance(old := stream.layout, Records) and old.texts:
         file.local_patient_identification = _ascii(old.blank.local_patient_identification)
         file.local_recording_identification = _ascii(old.blank.local_recording_identification)
-        return "D" if old.header[VARIANT].endswith(b"+D") else "C"
-    if patient := has_own_info(stream) and stream.raw.info["subject_info"]:
+    elif patient := has_own_info(stream) and stream.raw.info["subject_info"]:
         names = (patient.get(f"{part}_name") for part in ("first", "middle", "last"))
         file.patient = edfio.Patient(
             code=_ascii(patient.get("his_id") or "X").replace(" ", "_"),
@@ -240,7 +249,6 @@ def _describe(file: Any, stream: Stream) -> str:
             birthdate=patient.get("birthday"),
             name=_ascii(" ".join(filter(None, names)) or "X").replace(" ", "_"),
         )
-    return "C"
 
 
 def _signal_fields(stream: Stream, half: int, per_record: int) -> list[tuple[int, dict[str, Any]]]:
@@ -249,7 +257,7 @@ def _signal_fields(stream: Stream, half: int, per_record: int) -> list[tuple[int
     kinds, found = kinds_of(stream), []
     for column, (name, volts) in enumerate(zip(stream.names, in_volts(stream), strict=True)):
         ends, samples = _ends(stream, column), per_record
-        fields: dict[str, Any] = {"label": _ascii(name), "digital_range": (-half, half - 1)}
+        fields: dict[str, Any] = {"label": _label(name), "digital_range": (-half, half - 1)}
         unit = stream.units.get(name, "V" if volts else "")
         trigger = is_trigger(name, kinds[name])
         if volts and not trigger and np.abs(ends).max() * 1e6 < _MOST_MICROVOLTS:
@@ -284,6 +292,10 @@ def _is_cut_code(signal: Any) -> bool:
     """Whether `_code_range` may have left the channel's highest bits out."""
     in_steps_of_1 = signal.physical_range == (0, signal.digital_max - signal.digital_min)
     return in_steps_of_1 and scale_of(signal) == 1
+
+
+def _label(name: str) -> str:
+    return _ascii(name)[: LABELS[1]]
 
 
 def _ascii(text: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nica_lightning.data.files.sheet import listed
 from nica_lightning.data.signals.channels import extra
-from nica_lightning.data.signals.events import events_to_write
+from nica_lightning.data.signals.events import events_of, events_to_write
 from nica_lightning.data.signals.marks import has_own_info
 from nica_lightning.data.signals.matfile import Changes, copy_with, variables_of
 from nica_lightning.data.signals.raw import from_raw
@@ -39,6 +39,8 @@ def read_eeglab(path: Path) -> Stream:
         raise EOFError(f"{samples.name} has fewer samples than it promises")
     found.layout = layout
     found.particulars = [f"the events' field(s) {listed(fields)}"] if fields else []
+    if any(event.is_join and event.length for event in events_of(raw)):
+        found.particulars.append("the lengths of what was cut out at its boundaries")
     found.particulars.append("the dataset's history, comments and other fields")
     return found
 

@@ -156,8 +156,8 @@ def write_channels(channels: Channels | Stream, path: str | Path) -> None:
         _write_recording(stream, path, kind)
     elif isinstance(channels, Stream):
         write_pieces(map(channels.frame, channels.pieces()), channels.length, path)
-        has_times = suffix != ".npy" and bool(channels.rate)
-        warn_of_losses(channels, "a table", ("pauses", "breaks") if has_times else ())
+        holds = ("names", "pauses", "breaks") if channels.rate else ("names",)
+        warn_of_losses(channels, "a table", () if suffix == ".npy" else holds)
     else:
         typed = suffix not in (".csv", ".tsv")
         write_table(channels.table if suffix == ".npy" else channels.as_given(typed), path)
@@ -208,7 +208,8 @@ def _write_recording(stream: Stream, path: Path, kind: Format) -> None:
             part.replace(target)
     if not is_own:
         more = edf_writing.also_kept(stream) if write is edf_writing.write_edf else ()
-        warn_of_losses(stream, kind.name, kind.holds + more)
+        names = () if write is sound.write_sound else ("names",)
+        warn_of_losses(stream, kind.name, kind.holds + more + names)
 
 
 def _require_free(stream: Stream, path: Path, parts: list[Path]) -> None:
@@ -273,7 +274,9 @@ def _explained(subject: str, failure: str, advice: str = "") -> Iterator[None]:
         raise
     except Exception as error:  # A damaged file can make a reader raise anything.
         if isinstance(error, OSError) and error.strerror:  # Such as a full disk.
-            raise NicaError(f"{failure}: {error.strerror}.") from error
+            is_missing = isinstance(error, FileNotFoundError) and error.filename
+            cause = f"there is no {Path(error.filename).name}" if is_missing else error.strerror
+            raise NicaError(f"{failure}: {cause}.") from error
         cause = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
         raise NicaError(f"{failure}: {cause}.{advice}") from error
     for each in caught:

@@ -31,7 +31,7 @@ def _facts(stream: Stream) -> dict[str, str]:
             facts[key] = f"the own rate of {listed(names)}, resampled to {stream.rate:g} Hz"
     if not has_own_info(stream):
         return facts
-    info = stream.raw.info
+    info, facts["names"] = stream.raw.info, "the channels' names"
     if len(stream.raw.annotations):
         facts["events"] = f"its {len(stream.raw.annotations):,} event(s)"
     if info["meas_date"]:

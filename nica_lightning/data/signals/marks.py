@@ -23,7 +23,14 @@ _OTHER_SENSOR = re.compile(
     r"|position|photic|light|sound|acc(el)?[xyz]?|gyro[xyz]?|battery)([^a-z].*)?",
     re.IGNORECASE,
 )
-_VOLTS = re.compile(r"[mnuµμ]?v(olts?)?|microvolts?", re.IGNORECASE)
+_MICRO = ("u", "micro", "\u00b5", "\u03bc", "\xc2\xb5", "\xce\xbc", "\x83\xca")
+"""The last three are what Latin-1 makes of a µ in UTF-8 or Shift JIS."""
+_PREFIXES = {"": 1.0, "m": 1e-3, "milli": 1e-3, "n": 1e-9, **dict.fromkeys(_MICRO, 1e-6)}
+_VOLTS = {
+    (prefix + volt).lower(): size
+    for prefix, size in _PREFIXES.items()
+    for volt in ("v", "volt", "volts")
+}
 _ELECTRODE = re.compile(r"eeg.*|(fp|af|f[ct]?|cp?|tp?|po?|o)(\d+|z)\b.*", re.IGNORECASE)
 """Names such as `EEG 3`, `Fp1` or `C3-M2`."""
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
@@ -86,8 +93,9 @@ def is_trigger(name: str, kind: str) -> bool:
     return kind == "stim" or _TRIGGER.fullmatch(name) is not None
 
 
-def is_voltage(unit: str) -> bool:
-    return _VOLTS.fullmatch(unit) is not None
+def volts_in(unit: str) -> float | None:
+    """The size of a unit of voltage, however it is spelt, and None for any other."""
+    return _VOLTS.get(unit.strip().lower())
 
 
 def in_volts(stream: Stream) -> list[bool]:
@@ -121,7 +129,7 @@ def _alike(stream: Stream, names: list[str]) -> list[str]:
     groups = defaultdict(list)
     for name in names:
         unit = stream.units.get(name, "V")
-        groups["V" if is_voltage(unit) else unit, stream.rates.get(name, 0.0)].append(name)
+        groups["V" if volts_in(unit) else unit, stream.rates.get(name, 0.0)].append(name)
 
     def rank(key: tuple[str, float]) -> tuple[float, ...]:
         (unit, rate), size = key, len(groups[key])

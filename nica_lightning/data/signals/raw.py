@@ -49,12 +49,12 @@ def unloaded_raw(info: Any, length: int, read: Read, first: int = 0, **options: 
 
 def read_fif(path: Path) -> Stream:
     # A compressed file would be unpacked from its start for each piece.
-    return read_with("read_raw_fif", path, whole=path.suffix.lower() == ".gz")
+    return read_with("read_raw_fif", path, path.suffix.lower() == ".gz", allow_maxshield=True)
 
 
-def read_with(reader: str, path: Path, whole: bool = False) -> Stream:
+def read_with(reader: str, path: Path, whole: bool = False, **options: Any) -> Stream:
     """By the function of `mne.io` that is called `reader`, in pieces or else `whole`."""
-    raw = getattr(extra("mne").io, reader)(path, verbose="warning")
+    raw = getattr(extra("mne").io, reader)(path, **options, verbose="warning")
     if whole:
         check_length(path.name, int(raw.n_times), len(raw.ch_names))
         raw.load_data(verbose="warning")
@@ -85,6 +85,10 @@ def rewrite_fif(stream: Stream, path: Path) -> None:
     read = stream.piecewise(read)  # MNE asks for about a second at a time.
     raw = unloaded_raw(earlier.info, stream.length, read, first, buffer_size_sec=buffer)
     annotations = earlier.annotations.copy()
+    # MNE saves a skip as an annotation and as a tag, and reads an annotation from each.
+    skips = np.flatnonzero(annotations.description == "BAD_ACQ_SKIP")
+    steps = np.diff(annotations.onset[skips]) * earlier.info["sfreq"]
+    annotations.delete(skips[1:][steps < 0.5])
     if annotations.orig_time is None:  # MNE will count them from the first sample.
         annotations.onset -= earlier.first_time
     raw.set_annotations(annotations, verbose="warning")
@@ -104,6 +108,9 @@ def write_fif(stream: Stream, path: Path) -> None:
     if events := events_to_write(stream, JOIN):
         rows, lengths, texts, channels = zip(*events, strict=True)
         onsets, durations = np.array([rows, lengths]) / info["sfreq"]
+        exact = onsets + raw.first_time
+        if (off := np.abs(exact.astype(np.float32) - exact).max() * info["sfreq"]) > 0.49:
+            warn(f"FIF has events' times in 32 bits, so late ones move by {off:.1f} sample(s).")
         annotations = mne.Annotations(onsets, durations, texts, ch_names=channels)
         raw.set_annotations(annotations, verbose="warning")
     raw.save(path, fmt=precision, verbose="warning")
