@@ -118,7 +118,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         `condition` gives each row a label, such as a site or a regime, and each source a location
         and a scale for each label. A row whose label is NaN or None is left out of the fit.
         """
-        check_settings(vars(self))
+        check_settings(self.get_params(deep=False))
         earlier = getattr(self, "model_", None) if self.warm_start else None
         seed = seed_of(self.random_state)
         model = self._new_model(seed)

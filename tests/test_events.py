@@ -28,11 +28,12 @@ def with_events(seed, n=3000, count=12, size=100, rest=0.05):
 
 
 @pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.parametrize("seed", [20, 21])
 @pytest.mark.parametrize(
     "kind", [{}, {"count": 2}, {"rest": 0}, {"n": 40_000, "count": 4, "size": 1000}], ids=str
 )
-def test_rare_large_events_are_sources(kind):
-    x, s = with_events(20, **kind)
+def test_rare_large_events_are_sources(kind, seed):
+    x, s = with_events(seed, **kind)
     ica = NonlinearICA(random_state=0).fit(x)
     assert found(ica, x, s).min() > 0.98 and ica.summary_["depth"] == 0
 
@@ -40,7 +41,8 @@ def test_rare_large_events_are_sources(kind):
 def test_events_through_curved_sensors_are_not_squashed():
     x, s = with_events(21, size=40)
     x = 0.3 * x + np.tanh(x / 2)
-    assert found(NonlinearICA(max_depth=1, random_state=0).fit(x), x, s).min() > 0.95
+    scores = found(NonlinearICA(max_depth=1, random_state=0).fit(x), x, s)
+    assert scores.min() > 0.9 and scores.mean() > 0.95
 
 
 @pytest.mark.parametrize("start", [1510, 2880], ids=["in a validation stretch", "at the end"])

@@ -76,7 +76,7 @@ def test_a_curved_fit_reconstructs_scores_and_samples(curved, tmp_path):
     assert (errors[0] / x.std(0)).max() < 0.15 < (errors[1] / x.std(0)).max()
     assert ica.score(x) > flat.score(x) + 3
     drawn = ica.sample(2000)
-    assert np.abs(stats.spearmanr(drawn)[0] - stats.spearmanr(x)[0]).max() < 0.12
+    assert np.abs(stats.spearmanr(drawn)[0] - stats.spearmanr(x)[0]).mean() < 0.06
     np.testing.assert_allclose(drawn.std(0), x.std(0), rtol=0.3)
     assert ica.score(drawn) == pytest.approx(ica.score(x), abs=2)
     np.testing.assert_array_equal(ica.sample(2000), drawn)

@@ -16,7 +16,8 @@ from scipy.ndimage import label, uniform_filter1d
 from scipy.stats import median_abs_deviation
 
 _DRIFT_ROWS = 512
-"""A running mean over so many rows is taken off, since drift would hide the events."""
+"""A running mean over so many rows is taken off, since drift would hide the events. Those are
+clipped in it, or a large one would spread over all these rows."""
 _EVENT = 5.0
 """In robust deviations. Beyond it lies none of a Gaussian's variance, and 11% of a Laplace's."""
 _TRIED, _BURSTING = 0.25, 0.5
@@ -24,6 +25,7 @@ _TRIED, _BURSTING = 0.25, 0.5
 _MOST_ROWS = 0.25
 """The share of the rows that events may take. A switch's second level takes more."""
 _ROUNDS, _MOST_TRIED = 10, 8
+_NO_SIZE = 1e-12
 _QUIET = 2.0
 """The most power that the rest may have during the events, against other times. Blinks give 1 to
 1.6. A heartbeat or a crash drives several sources, gives 2.5 and more, and is left as it is."""
@@ -37,7 +39,9 @@ def gathering(sources: np.ndarray, mixing: np.ndarray) -> np.ndarray | None:
 
     `mixing`, `(m, k)`, gives the channels, in which sizes are compared.
     """
-    fast = sources - uniform_filter1d(sources, _DRIFT_ROWS, axis=0)
+    fast = sources - np.median(sources, axis=0)
+    reach = _EVENT * median_abs_deviation(fast, scale="normal")
+    fast -= uniform_filter1d(fast.clip(-reach, reach), _DRIFT_ROWS, axis=0)
     fast -= np.median(fast, axis=0)
     shares = np.array([event_share(source) for source in fast.T])
     total = None
@@ -72,11 +76,12 @@ def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | N
         loadings = burst[during] @ (sources[during] - level) / (burst[during] @ burst[during])
         weights = precision @ loadings / (loadings @ precision @ loadings)
         burst = (sources - level) @ weights
-    # The source that is most like the burst becomes it, and keeps its own scale and sign.
-    own = int(np.argmax(np.abs(loadings) / np.sqrt(covariance.diagonal())))
+    # The source in which it stands out most becomes it, and keeps its own scale and sign.
+    own = int(np.argmax(np.abs(loadings) / median_abs_deviation(sources).clip(_NO_SIZE)))
     rest = sources - level - np.outer(burst, loadings)
     power = np.square(rest @ mixing.T).sum(axis=1)
-    if event_share(burst) < _BURSTING or power[during].mean() > _QUIET * power[~during].mean():
+    quiet = _QUIET * (1 + _SURE / during.sum())  # A few rows may be loud by chance.
+    if event_share(burst) < _BURSTING or power[during].mean() > quiet * power[~during].mean():
         return None
 
     # The variance of the loadings, if the rest did not change within each event.
