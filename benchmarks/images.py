@@ -14,8 +14,8 @@ from nica_lightning.data.images import Images
 from nica_lightning.experiments.celeba import score_linear
 from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import markdown
+from nica_lightning.fitted.vae.pyramid import centre_weights
 from nica_lightning.metrics.mcc import mcc
-from nica_lightning.objectives.pyramid import centre_weights
 from nica_lightning.training.fit import fit
 from nica_lightning.training.image_scores import OWN
 

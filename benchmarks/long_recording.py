@@ -20,8 +20,8 @@ def write(path: Path, minutes: int) -> None:
     import mne  # Here, since a child's peak starts at its parent's.
     import numpy as np
 
-    from nica_lightning.data.signals import read_channels, write_channels
-    from nica_lightning.data.signals.raw import unloaded_raw
+    from nica_lightning.io.signals import read_channels, write_channels
+    from nica_lightning.io.signals.raw import unloaded_raw
 
     rng, rows = np.random.default_rng(0), np.arange(60 * RATE)
     sources = rng.laplace(size=(len(rows), CHANNELS - 1))

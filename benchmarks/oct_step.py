@@ -7,11 +7,11 @@ import torch
 from cost import peak_megabytes, timed
 
 from nica_lightning.data.geometric import Geometric
+from nica_lightning.flow.density import Density
+from nica_lightning.layers.rows import Rows
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.networks.density import Density
-from nica_lightning.rows import Rows
-from nica_lightning.solvers.penalised import PenalisedSolver, Schedule
-from nica_lightning.solvers.ranks import Ranks
+from nica_lightning.search.penalised import PenalisedSolver, Schedule
+from nica_lightning.search.ranks import Ranks
 from nica_lightning.training.fit import fit
 
 NETWORKS = {"residual": 3, "dense": 5, "autoregressive": 5, "volume_preserving": 4}

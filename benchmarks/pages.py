@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from nica_lightning.atomic import replacing
+from nica_lightning._support.atomic import replacing
 
 
 def write_table(page: Path, name: str, markdown: str) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from cost import peak_megabytes, timed
 
 from nica_lightning.data.checks import usable_rows
-from nica_lightning.data.files import read_table, write_table
+from nica_lightning.io.tables import read_table, write_table
 
 SHAPES = ((1_000_000, 25), (60, 100_000))
 

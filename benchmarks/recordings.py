@@ -10,8 +10,8 @@ from methods import METHODS, compare
 from part import SHARED, Part, Task, means, span
 from scipy import signal, stats
 
-from nica_lightning.data.files import log_returns, read_prices
 from nica_lightning.experiments.runner import markdown
+from nica_lightning.io.prices.reading import log_returns, read_prices
 from nica_lightning.metrics.mcc import mcc
 
 FOETAL_RATE, FOETAL_ROWS, BEAT_ROWS = 250, 20_000, 8

@@ -26,8 +26,8 @@ import wide
 from pages import write_table
 
 import nica_lightning
+from nica_lightning._support.packaged import FOLDER
 from nica_lightning.experiments.runner import run_units
-from nica_lightning.packaged import FOLDER
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parent / "docs"

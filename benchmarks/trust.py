@@ -14,14 +14,14 @@ from part import FIRST_SEED, SHARED, Part, Task, span
 from recordings import heartbeat
 from trust_tasks import FLOW, OCT, VAE
 
-from nica_lightning.analysis.rule import STABLE, span_agreement
-from nica_lightning.analysis.stability import assess
 from nica_lightning.data.stocks import Stocks
 from nica_lightning.data.table import Table
 from nica_lightning.experiments.recipes import Recipe, sources_of
 from nica_lightning.experiments.runner import markdown
 from nica_lightning.metrics.mcc import correlations
 from nica_lightning.training.fit import fit
+from nica_lightning.trust.rule import STABLE, span_agreement
+from nica_lightning.trust.stability import assess
 
 RIGHT = 0.9
 """A source is right if it correlates above this with an identifiable true one."""

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from nica_lightning.data.base import DataModule
     from nica_lightning.data.images import Images
     from nica_lightning.estimator import NonlinearICA
+    from nica_lightning.fitted.run import load
+    from nica_lightning.flow.autoencoder import Autoencoder
     from nica_lightning.models.base import Model
-    from nica_lightning.networks.autoencoder import Autoencoder
     from nica_lightning.priors import Prior
-    from nica_lightning.runs.fitted import load
 
 __all__ = [
     "Activation",
@@ -27,13 +27,13 @@ __all__ = [
 # Loaded on first use, so that `nica --help` does not wait for torch.
 _HOMES = {
     "Activation": "activations",
-    "Autoencoder": "networks.autoencoder",
+    "Autoencoder": "flow.autoencoder",
     "DataModule": "data.base",
     "Images": "data.images",
     "Model": "models.base",
     "NonlinearICA": "estimator",
     "Prior": "priors",
-    "load": "runs.fitted",
+    "load": "fitted.run",
 }
 
 

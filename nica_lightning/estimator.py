@@ -14,24 +14,24 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from nica_lightning.analysis.stability import assess
-from nica_lightning.errors import require, warn
+from nica_lightning._support.errors import require, warn
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.estimation.inputs import InputMixin
 from nica_lightning.estimation.saving import GivenRows, write_run
 from nica_lightning.estimation.settings import Seed, check_settings, device_options, seed_of
+from nica_lightning.fitted.following import Names
+from nica_lightning.fitted.loadings import Loadings, loadings_of
+from nica_lightning.fitted.profile import Profile, drawn_rows
+from nica_lightning.fitted.reading import Whole, unmasked
+from nica_lightning.fitted.run import Fitted
+from nica_lightning.fitted.sources import Drop, indices, is_linear, source_names
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import Observations
-from nica_lightning.randomness import drawing, seeded
 from nica_lightning.registry import Spec
-from nica_lightning.runs.fitted import Fitted
-from nica_lightning.runs.following import Names
-from nica_lightning.runs.loadings import Loadings, loadings_of
-from nica_lightning.runs.profile import Profile, drawn_rows
-from nica_lightning.runs.reading import Whole, unmasked
-from nica_lightning.runs.sources import Drop, indices, is_linear, source_names
 from nica_lightning.training.fit import fit
 from nica_lightning.training.notices import quiet_lightning
+from nica_lightning.trust.stability import assess
 
 Dynamics = Literal["auto", "none"] | None
 

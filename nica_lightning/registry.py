@@ -8,8 +8,8 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import PurePath
 from typing import Any, Self
 
-from nica_lightning.errors import NicaError, require, warn
-from nica_lightning.randomness import drawing
+from nica_lightning._support.errors import NicaError, require, warn
+from nica_lightning._support.randomness import drawing
 
 Spec = str | dict[str, Any]
 """A short name, or `{"class_path": name, "init_args": {...}}`."""

@@ -11,12 +11,13 @@ import torch
 from tiny_backbone import save_backbone
 
 from nica_lightning import load
+from nica_lightning._support.errors import NicaError
 from nica_lightning.data.blobs import Blobs
-from nica_lightning.errors import NicaError
-from nica_lightning.models.vae import VAE, pretrained
-from nica_lightning.models.vae.pretrained import Features
-from nica_lightning.networks.backbone import Backbone
-from nica_lightning.runs import checkpoint
+from nica_lightning.fitted import checkpoint
+from nica_lightning.fitted.vae import pretrained
+from nica_lightning.fitted.vae.backbone import Backbone
+from nica_lightning.fitted.vae.pretrained import Features
+from nica_lightning.models.vae import VAE
 from nica_lightning.training.fit import fit
 
 transformers = pytest.importorskip("transformers")

@@ -12,12 +12,12 @@ from probes import Hooked
 from small_runs import command, nica
 
 from nica_lightning import registry
+from nica_lightning._support.errors import NicaError
 from nica_lightning.data.celeba import datamodule as celeba
 from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError
+from nica_lightning.fitted import checkpoint
 from nica_lightning.models.flow import Flow
 from nica_lightning.priors.kinked import Laplace
-from nica_lightning.runs import checkpoint
 from nica_lightning.training.fit import fit
 
 

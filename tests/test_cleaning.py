@@ -13,10 +13,10 @@ from made_files import Signal, write_edf
 from small_runs import nica
 
 from nica_lightning import NonlinearICA, load
-from nica_lightning.data.signals import stream
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning.fitted import reading, references
+from nica_lightning.io.signals import stream
 from nica_lightning.metrics.mcc import correlations, mcc
-from nica_lightning.runs import reading, references
 
 mne, soundfile = pytest.importorskip("mne"), pytest.importorskip("soundfile")
 from made_eeg import BAD, BLINK_LOADINGS, BLINKS, BRAIN, SCALP, made_eeg  # noqa: E402
@@ -68,7 +68,7 @@ def test_blinks_go_and_all_else_stays(eeg):
     assert (read(eeg / "out.fif").get_data() == before.get_data()).all()
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_python_drops_like_a_channel_in_silence(eeg, capsys):
     fitted, raw = load(eeg / "run"), read(eeg / "in_raw.fif")
     (blink,) = fitted.likenesses(fitted.read_whole(raw), "veog")[0].followers
@@ -213,7 +213,7 @@ def test_a_tables_other_columns_stay_and_can_be_the_reference(tmp_path):
     pd.testing.assert_frame_equal(load(run).clean(table), table)
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_a_column_that_was_constant_is_named_and_passed_through(tmp_path):
     x = pd.DataFrame({"a": BENT[:, 0], "valve": 2.5, "b": BENT[:, 1]})
     ica = NonlinearICA(prior="laplace", max_depth=1, random_state=0).fit(x)
@@ -237,7 +237,7 @@ def test_a_mask_is_a_gap(reduced, tmp_path):
     assert np.isnan(reduced.inverse_transform(np.ma.masked_less([[1.0, -1.0]], 0))).all()
 
 
-@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("error::nica_lightning._support.errors.NicaWarning")
 def test_rows_far_outside_the_fitted_range_are_named_and_others_are_not(reduced, tmp_path):
     reduced.save(tmp_path)
     fresh = np.random.default_rng(1).laplace(size=(50_000, 2)) @ MIXING.T + [10, 20, 30, 40]
@@ -265,7 +265,7 @@ def test_unfiltered_rows_through_a_model_of_filtered_ones(shared, tmp_path, caps
         assert ("2,000 of 2,000 rows lie far outside" in capsys.readouterr().err) == warned
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_the_estimator_takes_and_gives_a_raw(tmp_path):
     raw = made_eeg()
     before = raw.get_data()
@@ -292,7 +292,7 @@ def test_a_source_is_dropped_only_with_every_stronger_one(values):
     assert set(np.flatnonzero(sizes >= 0.4)) <= set(dropped) <= set(np.flatnonzero(sizes >= 0.2))
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_a_code_that_the_fit_found_is_a_gap_in_new_rows_and_for_the_filter(tmp_path):
     coded = BENT.copy()
     coded[::9, 1] = -9999
@@ -321,7 +321,7 @@ def test_new_input_is_read_by_its_own_options_and_not_cut_by_the_runs(tmp_path):
         np.testing.assert_allclose(pd.read_csv(output)[["ä", "b"]], BENT)
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_one_source_goes_to_mne_too(tmp_path):
     raw = made_eeg().pick(SCALP)
     ours = NonlinearICA(1, prior="laplace", max_depth=0, random_state=0).fit(raw)

@@ -14,11 +14,11 @@ import torch
 import yaml
 
 from nica_lightning import load, registry
+from nica_lightning._support.packaged import config_names
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.flow import Flow
-from nica_lightning.packaged import config_names
 
 TRUTH = Synthetic("A", 3, 1500).read()
 TABLE = "fit --config table.yaml --data.path data.csv"

@@ -16,7 +16,7 @@ from small_runs import assert_same_end, command, history, nica, resume
 
 from nica_lightning import NonlinearICA
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.runs import folder
+from nica_lightning.fitted import folder
 from nica_lightning.training.trainer import make_trainer
 
 

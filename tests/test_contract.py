@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from nica_lightning import load, registry
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.fitted import checkpoint
+from nica_lightning.flow.networks import FLOW_NETWORKS
 from nica_lightning.models.flow import Flow
-from nica_lightning.networks import FLOW_NETWORKS
-from nica_lightning.runs import checkpoint
 
 PRIORS, ACTIVATIONS = registry.names("priors"), registry.names("activations")
 INVERTIBLE = [name for name in ACTIVATIONS if registry.resolve("activations", name).invertible]

@@ -20,11 +20,11 @@ from small_runs import KINDS, TRAINING_MEANS, assert_same_end, command, history,
 from nica_lightning import registry
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.fitted import checkpoint
+from nica_lightning.flow.networks import FLOW_NETWORKS
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.vae import VAE
-from nica_lightning.networks import FLOW_NETWORKS
-from nica_lightning.runs import checkpoint
 from nica_lightning.training.fit import fit
 
 

@@ -11,11 +11,11 @@ from processes import on_ranks, probe, succeeded
 from small_runs import command, history, nica, resume
 
 from nica_lightning import NonlinearICA
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.fitted import checkpoint
 from nica_lightning.models.vae import VAE
-from nica_lightning.runs import checkpoint
 from nica_lightning.training import devices
 from nica_lightning.training.devices import choose_accelerator
 from nica_lightning.training.fit import fit

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from nica_lightning.errors import NicaWarning
+from nica_lightning._support.errors import NicaWarning
 from nica_lightning.metrics.attributes import TAD, tad
 from nica_lightning.metrics.disentanglement import DCI, MIG, dci, dci_of, mig
 from nica_lightning.metrics.mcc import mcc

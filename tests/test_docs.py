@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from nica_lightning import registry
+from nica_lightning._support.packaged import config_names
 from nica_lightning.cli import main
-from nica_lightning.packaged import config_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md"]} | {

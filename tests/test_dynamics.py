@@ -15,15 +15,15 @@ from sklearn.base import clone
 from small_runs import assert_same_end, command, nica, resume
 
 from nica_lightning import NonlinearICA, Prior, load
-from nica_lightning.analysis.refits import FIRST, SECOND, WHOLE, Refitter
+from nica_lightning._support.errors import NicaError
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError
+from nica_lightning.fitted import checkpoint
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations
-from nica_lightning.runs import checkpoint
 from nica_lightning.training.fit import fit
+from nica_lightning.trust.refits import FIRST, SECOND, WHOLE, Refitter
 
 # Gaussian sources, which only their spectra can tell apart.
 WAVES = Synthetic("L", 3, 2000, "gaussian", dynamics="oscillators").read()

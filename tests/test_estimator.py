@@ -19,9 +19,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 from nica_lightning import NonlinearICA, estimator, load
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.oct import OCTFlow
 
@@ -39,7 +39,7 @@ def ica():
     return NonlinearICA(random_state=0).fit(X)
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 @estimator_checks.parametrize_with_checks([NonlinearICA()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

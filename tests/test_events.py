@@ -6,9 +6,9 @@ import pytest
 from scipy import signal
 
 from nica_lightning import NonlinearICA
+from nica_lightning.fitted.references import likeness
 from nica_lightning.metrics.mcc import correlations, mcc
-from nica_lightning.runs.references import likeness
-from nica_lightning.solvers.bursts import gathering
+from nica_lightning.search.bursts import gathering
 
 RATE = 128
 
@@ -27,7 +27,7 @@ def with_events(seed, n=3000, count=12, size=100, rest=0.05):
     return s @ rng.normal(size=(5, 5)), s
 
 
-@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("error::nica_lightning._support.errors.NicaWarning")
 @pytest.mark.parametrize("seed", [20, 21])
 @pytest.mark.parametrize(
     "kind", [{}, {"count": 2}, {"rest": 0}, {"n": 40_000, "count": 4, "size": 1000}], ids=str

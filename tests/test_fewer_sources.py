@@ -15,13 +15,13 @@ from scipy import stats
 from small_runs import assert_same_end, nica, resume
 
 from nica_lightning import NonlinearICA, load
-from nica_lightning.analysis.baselines import gaussianised_fastica
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.mixings import mix
-from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.flow import Flow
-from nica_lightning.solvers import settings
-from nica_lightning.solvers.settings import LATENT_GAIN
+from nica_lightning.search import settings
+from nica_lightning.search.settings import LATENT_GAIN
+from nica_lightning.trust.baselines import gaussianised_fastica
 
 CURVED = shlex.split(
     "fit --config synthetic.yaml --data.mixing A --data.n_sources 2 --data.n_channels 8 "

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nica_lightning._support.errors import NicaError
 from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError
+from nica_lightning.fitted import checkpoint
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations
-from nica_lightning.runs import checkpoint
 from nica_lightning.training.fit import fit
 
 CHANGES = {
@@ -57,7 +57,7 @@ def test_other_images_of_the_same_brightness_differ():
         assert Observations(other).difference(then) == "its images differ"
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 @pytest.mark.parametrize("old", [False, True])
 def test_resuming_checks_the_data(old, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nica_lightning import load
-from nica_lightning.runs import checkpoint
+from nica_lightning.fitted import checkpoint
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.ckpt"))
 

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.blobs import Blobs, draw_blob
 from nica_lightning.data.celeba import CelebA
 from nica_lightning.data.celeba import datamodule as celeba
 from nica_lightning.data.images import Images
-from nica_lightning.data.images import cache as image_cache
-from nica_lightning.data.images.cache import cached_images
-from nica_lightning.data.images.decoding import Framing
-from nica_lightning.errors import NicaError, NicaWarning
-from nica_lightning.figures.images import grid, labelled_rows, write_images
+from nica_lightning.io.images import cache as image_cache
+from nica_lightning.io.images.cache import cached_images
+from nica_lightning.io.images.decoding import Framing
+from nica_lightning.report.images import grid, labelled_rows, write_images
 
 
 @pytest.fixture(autouse=True)

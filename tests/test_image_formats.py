@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from nica_lightning.data.images import Images, read_for_model, tiff
-from nica_lightning.data.images.decoding import Framing
-from nica_lightning.errors import NicaError, NicaWarning, muted
-from nica_lightning.figures.images import write_images
+from nica_lightning._support.errors import NicaError, NicaWarning, muted
+from nica_lightning.data.images import Images, read_for_model
+from nica_lightning.io.images import tiff
+from nica_lightning.io.images.decoding import Framing
+from nica_lightning.report.images import write_images
 
 tifffile = pytest.importorskip("tifffile")
 pytestmark = pytest.mark.filterwarnings("error")

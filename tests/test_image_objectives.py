@@ -10,15 +10,15 @@ from scipy import integrate, stats
 from sklearn.metrics import roc_auc_score
 
 from nica_lightning import registry
-from nica_lightning.metrics.attributes import auc, best_sources
-from nica_lightning.networks.convolutional import PaperAutoencoder
-from nica_lightning.objectives.posterior import Posterior, gaussian_kl, laplace_kl
-from nica_lightning.objectives.pyramid import (
+from nica_lightning.fitted.vae.convolutional import PaperAutoencoder
+from nica_lightning.fitted.vae.pyramid import (
     centre_weights,
     laplacian_pyramid,
     pyramid_depth,
     pyramid_loss,
 )
+from nica_lightning.flow.posterior import Posterior, gaussian_kl, laplace_kl
+from nica_lightning.metrics.attributes import auc, best_sources
 
 
 def quadrature_kl(q, p):

@@ -15,11 +15,12 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from nica_lightning import registry
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.blobs import Blobs
-from nica_lightning.data.images import Images, decoding, read_for_model
-from nica_lightning.data.images.decoding import Framing
-from nica_lightning.data.images.ranges import eight_bits, pixel_range
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.data.images import Images, read_for_model
+from nica_lightning.io.images import decoding
+from nica_lightning.io.images.decoding import Framing
+from nica_lightning.io.images.ranges import eight_bits, pixel_range
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 8), np.uint8)
 
@@ -118,7 +119,7 @@ def test_huge_files_are_held_one_at_a_time_and_never_copied(tmp_path):
     program = """
 import re, sys, threading
 from pathlib import Path
-from nica_lightning.data.images.decoding import Framing
+from nica_lightning.io.images.decoding import Framing
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 before, found = peak(), []

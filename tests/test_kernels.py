@@ -11,13 +11,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nica_lightning.activations.learned import LearnedMap
-from nica_lightning.kernels import base, maps
-from nica_lightning.layer import Layer
+from nica_lightning.flow.sources.layers import Prediction, Variance
+from nica_lightning.layers.kernels import base, maps
+from nica_lightning.layers.rows import Rows
+from nica_lightning.layers.step import Layer
 from nica_lightning.priors.kinked import Laplace
 from nica_lightning.priors.loss import prior_loss
 from nica_lightning.priors.smooth import Logistic, StudentT
-from nica_lightning.rows import Rows
-from nica_lightning.sources.layers import Prediction, Variance
 
 LAYERS = {
     "map of one term": lambda k: resized(LearnedMap(1), k),

@@ -13,17 +13,17 @@ from sklearn.preprocessing import StandardScaler
 from small_runs import assert_same_end, nica, resume
 
 from nica_lightning import NonlinearICA, load
-from nica_lightning.analysis.refits import Refitter
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.conditions import as_labels, coded
 from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.models.vae import VAE
 from nica_lightning.observations import Observations
 from nica_lightning.training.fit import fit
+from nica_lightning.trust.refits import Refitter
 
 # Gaussian sources in random order, which only their labels can tell apart.
 RNG = np.random.default_rng(0)
@@ -201,7 +201,7 @@ def test_stability_needs_the_labels_and_judges_ties_within_them(ica):
         linear().fit(X).stability(X, condition=SITES)
 
 
-@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("error::nica_lightning._support.errors.NicaWarning")
 def test_a_saved_copy_keeps_the_labels(tmp_path, capsys):
     rows = X.rename(columns={"a": "condition"})
     ica = linear().fit(rows, condition=SITES)

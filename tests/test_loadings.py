@@ -14,11 +14,11 @@ from sklearn.metrics import r2_score
 from small_runs import nica
 
 from nica_lightning import NonlinearICA, load
-from nica_lightning.errors import NicaError
-from nica_lightning.figures import cards
+from nica_lightning._support.errors import NicaError
 from nica_lightning.metrics.mcc import mcc
+from nica_lightning.report import cards
 
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 RNG = np.random.default_rng(0)
 SOURCES = RNG.laplace(size=(3000, 3))
 MIXING = np.array([[3, 1, 0], [1, -1, 0.5], [20, 5, 9], [-1, 1, 0.2], [0.1, 0, 0.1]])

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nica_lightning import NonlinearICA, load
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.metrics.mcc import correlations
-from nica_lightning.surfaces.plane import Plane
 
 RNG = np.random.default_rng(0)
 MIXING = np.eye(5) + 0.5 * RNG.normal(size=(5, 5))
@@ -52,14 +52,14 @@ def test_a_smaller_factor_is_named_and_any_can_be_scored(ica):
         assert ica.score(1000 * LATER) < ica.score(LATER)
 
 
-@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("error::nica_lightning._support.errors.NicaWarning")
 @given(start=st.integers(0, 1900), rows=st.integers(1, 100), source=st.integers(0, 4))
 def test_a_part_of_a_recording_or_a_cleaned_one_is_neither(ica, start, rows, source):
     ica.transform(LATER[start : start + rows])
     ica.transform(ica.clean(LATER, [source]))
 
 
-@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("error::nica_lightning._support.errors.NicaWarning")
 def test_a_calm_stretch_of_a_slow_signal_is_in_the_same_unit():
     walk = np.random.default_rng(0).laplace(size=(20_000, 2)).cumsum(0)
     linear(walk).transform(walk[500:530])
@@ -73,7 +73,7 @@ REFERENCES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 @pytest.mark.parametrize("reference", REFERENCES.values(), ids=REFERENCES)
 def test_a_copy_with_another_reference_is_refused_either_way(ica, reference):
     other = (EEG - reference[:, None]).round(2)
@@ -90,7 +90,7 @@ def drifted(channels, noise):
     return s @ mixing + errors[0], s @ moved + 1 + errors[1]
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 @pytest.mark.parametrize(
     ("channels", "noise", "settings"),
     [(10, 0.05, {}), (10, 0, {}), (80, 0.05, {}), (80, 0, {}), (10, 0.05, {"oct_weight": 1e-3})],

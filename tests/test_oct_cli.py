@@ -8,8 +8,8 @@ import torch
 from nica_lightning import load
 from nica_lightning.cli import main
 from nica_lightning.data.geometric import Geometric
+from nica_lightning.flow.contrast import oct_contrast
 from nica_lightning.metrics.mcc import correlations
-from nica_lightning.objectives.oct import oct_contrast
 
 
 def test_validate_and_test_print_the_contrast_that_autograd_gives(tmp_path, capsys):

@@ -8,18 +8,18 @@ from lightning import Trainer
 from scipy.stats import ortho_group
 from sklearn.decomposition import FastICA
 
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.geometric import Geometric
-from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.experiments import drift, moebius
 from nica_lightning.experiments.recipes import Recipe
+from nica_lightning.flow.contrast import jacobian, oct_contrast
 from nica_lightning.metrics.geometric import amari_distance
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.objectives.oct import jacobian, oct_contrast
 from nica_lightning.observations import Observations
 from nica_lightning.registry import spec_of
-from nica_lightning.solvers.penalised import Schedule
+from nica_lightning.search.penalised import Schedule
 from nica_lightning.training.fit import fit
 
 

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from nica_lightning._support.errors import NicaError
 from nica_lightning.data.geometric import Geometric
-from nica_lightning.errors import NicaError
+from nica_lightning.flow.contrast import jacobian, oct_contrast, with_jacobian
+from nica_lightning.flow.networks import flow_network
+from nica_lightning.flow.networks.conformal import MoebiusHead, moebius
 from nica_lightning.metrics.geometric import AmariDistance, ForwardKL, L1Error, OCTContrast
-from nica_lightning.networks import flow_network
-from nica_lightning.networks.conformal import MoebiusHead, moebius
-from nica_lightning.objectives.oct import jacobian, oct_contrast, with_jacobian
 
 NETWORKS = ["residual", "conformal", "autoregressive", "volume_preserving", "dense", "linear"]
 seeds = st.integers(0, 2**31)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from nica_lightning._support.errors import NicaError
 from nica_lightning.cli.overwriting import require_safe
-from nica_lightning.errors import NicaError
 
 SPEC = {"class_path": "table", "init_args": {"path": "/gone/project/rows.csv"}}
 

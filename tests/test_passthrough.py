@@ -11,7 +11,7 @@ from small_runs import nica
 
 from nica_lightning import NonlinearICA, load
 
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 N = 400
 X = pd.DataFrame(np.random.default_rng(0).laplace(size=(N, 2)) @ [[2, 1], [1, -1]], None, [*"ab"])
 QUICK = [

@@ -14,9 +14,9 @@ from processes import Process, on_ranks, probe, succeeded
 from small_runs import command
 from tiny_backbone import save_backbone
 
+from nica_lightning._support.packaged import config_names
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.models.flow import Flow
-from nica_lightning.packaged import config_names
 from nica_lightning.training.replicas import fit_replicas
 
 

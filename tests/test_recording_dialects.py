@@ -7,13 +7,13 @@ import pytest
 from made_files import Signal, write_brainvision, write_edf
 from scipy.io import loadmat, savemat
 
-from nica_lightning.data.signals import read_channels, write_channels
-from nica_lightning.data.signals.events import events_of
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning.io.signals import read_channels, write_channels
+from nica_lightning.io.signals.events import events_of
 
 mne, edfio = pytest.importorskip("mne"), pytest.importorskip("edfio")
 soundfile = pytest.importorskip("soundfile")
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 STORED = np.random.default_rng(0).integers(-999, 999, (400, 2), np.int16)
 SOUND = STORED / 2**15
 

@@ -7,13 +7,13 @@ from made_files import Signal, write_brainvision, write_edf
 from scipy.io import savemat
 from scipy.sparse import csc_array
 
-from nica_lightning.data.signals import Channels, read_channels, write_channels
-from nica_lightning.data.signals.filtering import highpassed
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.io.signals import Channels, read_channels, write_channels
+from nica_lightning.io.signals.filtering import highpassed
 
 mne, soundfile = pytest.importorskip("mne"), pytest.importorskip("soundfile")
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 NOISE = np.random.default_rng(0).integers(-99, 99, (8, 6, 200))
 """For each channel, six records."""
 JUMPS = np.array([0, 0, 9000, 9000, 9000, -9000])[:, None]

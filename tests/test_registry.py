@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from nica_lightning import Prior, load, registry
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError, NicaWarning
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.training.fit import fit

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.flow.density import Density
+from nica_lightning.flow.networks.stacked import StackedDensity
 from nica_lightning.models.flow import Flow
-from nica_lightning.networks.density import Density
-from nica_lightning.networks.stacked import StackedDensity
 from nica_lightning.training.replicas import fit_replicas
 
 RECIPE = {"prior": "laplace", "activation": "tanh", "depth": 2, "standardize": False}
@@ -51,7 +51,7 @@ def test_a_replica_follows_torchs_adam_and_scheduler():
 
 
 def test_a_replica_that_diverges_does_not_harm_the_others(monkeypatch):
-    monkeypatch.setattr("nica_lightning.networks.scaling._MOST_DECADES", 100)  # It would refuse.
+    monkeypatch.setattr("nica_lightning.flow.scaling._MOST_DECADES", 100)  # It would refuse.
     sound, wild = (Synthetic("A", 3, 600, seed=seed) for seed in (0, 1))
     wild.setup()
     wild.observations.values *= 1e38

@@ -13,11 +13,11 @@ from scipy.integrate import trapezoid
 from nica_lightning import NonlinearICA, load
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.figures import charts, reduction
-from nica_lightning.figures.sources import histograms
-from nica_lightning.figures.verdict import nonlinearity
+from nica_lightning.fitted import inspection
 from nica_lightning.metrics.mcc import correlations
-from nica_lightning.runs import inspection
+from nica_lightning.report import charts, reduction
+from nica_lightning.report.sources import histograms
+from nica_lightning.report.verdict import nonlinearity
 
 NAMES = ["<script>document.title='run'</script>", '=1+1" onmouseover="x', "温度 $x^$ {{7*7}}"]
 FILE = "<img src=x onerror=alert(1)>&.csv"

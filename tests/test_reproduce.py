@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nica_lightning._support.packaged import config_names
 from nica_lightning.cli import main
 from nica_lightning.experiments import mixtures
 from nica_lightning.experiments.runner import run_units
-from nica_lightning.packaged import config_names
 
 METHODS = {"paper's recipe", "default", "FastICA", "Gaussianise + FastICA"}
 

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from nica_lightning._support.errors import NicaError
 from nica_lightning.cli import main
-from nica_lightning.errors import NicaError
 from nica_lightning.experiments import celeba
-from nica_lightning.runs import checkpoint
+from nica_lightning.fitted import checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ from probes import Interrupt
 from processes import PATIENCE, Process, probe
 from small_runs import KINDS, TRAINING_MEANS, assert_same_end, command, history, nica, resume
 
+from nica_lightning._support.randomness import generator
 from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.fitted import checkpoint
+from nica_lightning.fitted.run import load
 from nica_lightning.models.flow import Flow
-from nica_lightning.randomness import generator
-from nica_lightning.runs import checkpoint
-from nica_lightning.runs.fitted import load
 from nica_lightning.training.fit import fit
 
 KILLS = int(os.environ.get("NICA_KILLS", 4))

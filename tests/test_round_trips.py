@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from made_files import Signal, write_brainvision, write_edf
 from scipy.io import loadmat, savemat
 
-from nica_lightning.data.signals import eeglab, read_channels, stream, write_channels
-from nica_lightning.errors import NicaWarning
+from nica_lightning._support.errors import NicaWarning
+from nica_lightning.io.signals import eeglab, read_channels, stream, write_channels
 
 mne, edfio = pytest.importorskip("mne"), pytest.importorskip("edfio")
 soundfile, h5py = pytest.importorskip("soundfile"), pytest.importorskip("h5py")
 from made_eeg import made_eeg  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 few = settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 generators = st.integers(0, 999).map(np.random.default_rng)
 # Nothing changes; the new values fit the input's range; they are far outside it.

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lightning import Callback
 
+from nica_lightning._support.errors import NicaWarning
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaWarning
+from nica_lightning.flow.density import Density
+from nica_lightning.layers.rows import Rows
 from nica_lightning.models.flow import Flow
-from nica_lightning.networks.density import Density
 from nica_lightning.observations import Observations
-from nica_lightning.rows import Rows
-from nica_lightning.solvers.likelihood import Likelihood, log_likelihoods
-from nica_lightning.solvers.ranks import Ranks
+from nica_lightning.search.optimisers.likelihood import Likelihood, log_likelihoods
+from nica_lightning.search.ranks import Ranks
 from nica_lightning.training.fit import fit
 
 

@@ -7,17 +7,17 @@ from scipy import signal
 
 from nica_lightning import NonlinearICA
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.files import log_returns, read_prices
 from nica_lightning.data.mixings import mix
 from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.io.prices.reading import log_returns, read_prices
+from nica_lightning.layers.rows import Rows
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations
-from nica_lightning.rows import Rows
-from nica_lightning.solvers import moves
-from nica_lightning.solvers.candidates import replaces
-from nica_lightning.solvers.search import Search
-from nica_lightning.sources.choice import Choices
-from nica_lightning.sources.dependence import lagged_dependence, shared_size
+from nica_lightning.search import moves
+from nica_lightning.search.candidates import replaces
+from nica_lightning.search.choice import Choices
+from nica_lightning.search.dependence import lagged_dependence, shared_size
+from nica_lightning.search.plan import Search
 from nica_lightning.training.fit import fit
 
 
@@ -71,7 +71,7 @@ def test_heavy_tails_do_not_pass_for_nonlinearity():
     assert not found(Synthetic("L", 4, 5000, "student_t"))["nonlinearity_helped"]
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_rounding_does_not_pass_for_nonlinearity():
     s = np.random.default_rng(0).laplace(size=(2000, 3))
     x = (s @ [[1, 0.5, 0], [0, 1, -0.5], [0.5, 0, 1]]).round()
@@ -88,13 +88,13 @@ def test_a_shared_variance_does_not_pass_for_nonlinearity(pole):
     assert summary["depth"] == 0 and summary["mcc"] > 0.99
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_a_mixture_of_binary_signals_is_unmixed():
     rng = np.random.default_rng(1)
     assert found(linear_mixture(rng.integers(0, 2, (1000, 3)).astype(float), rng))["mcc"] > 0.99
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 @pytest.mark.parametrize("noise", [0.0, 0.2])
 @pytest.mark.parametrize("seed", range(2))
 def test_slow_waves_are_unmixed_linearly_even_without_noise(noise, seed):

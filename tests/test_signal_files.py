@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import loadmat, savemat, wavfile
 
-from nica_lightning.data.signals import Channels, read_channels, stream, write_channels
-from nica_lightning.data.signals.filtering import highpassed
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.io.signals import Channels, read_channels, stream, write_channels
+from nica_lightning.io.signals.filtering import highpassed
 
 mne, soundfile = pytest.importorskip("mne"), pytest.importorskip("soundfile")
 from made_eeg import BAD, EVENTS, RATE, SCALP, made_eeg  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 KINDS = {".edf": "EDF", ".bdf": "BDF", ".fif": "FIF", ".set": "EEGLAB", ".vhdr": "BrainVision"}
 SOUND = np.random.default_rng(0).uniform(-0.9, 0.9, size=(800, 3))
 

@@ -7,19 +7,20 @@ import pytest
 import torch
 from scipy import optimize
 
+from nica_lightning._support.errors import NicaWarning
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.mixings import mix
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaWarning
+from nica_lightning.flow.density import Density
+from nica_lightning.layers.rows import Rows
 from nica_lightning.metrics.mcc import correlations
 from nica_lightning.models.flow import Flow
-from nica_lightning.networks.density import Density
 from nica_lightning.observations import Observations
-from nica_lightning.rows import Rows
-from nica_lightning.solvers import curvature, settings
-from nica_lightning.solvers.lbfgs import _inverse_hessian_times, minimise
-from nica_lightning.solvers.likelihood import Likelihood, log_likelihoods
-from nica_lightning.solvers.ranks import Ranks
+from nica_lightning.search import settings
+from nica_lightning.search.optimisers import curvature
+from nica_lightning.search.optimisers.lbfgs import _inverse_hessian_times, minimise
+from nica_lightning.search.optimisers.likelihood import Likelihood, log_likelihoods
+from nica_lightning.search.ranks import Ranks
 from nica_lightning.training.fit import fit
 
 STUDENT = {"class_path": "student_t", "init_args": {"df": None}}

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 from nica_lightning import registry
+from nica_lightning._support.errors import NicaError
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError
-from nica_lightning.networks.density import Density
-from nica_lightning.rows import Rows
-from nica_lightning.solvers.likelihood import log_likelihoods
-from nica_lightning.sources.choice import Choices, is_sorted
-from nica_lightning.sources.layers import MEMORIES, Labels, Prediction, Variance
+from nica_lightning.flow.density import Density
+from nica_lightning.flow.sources.layers import MEMORIES, Labels, Prediction, Variance
+from nica_lightning.layers.rows import Rows
+from nica_lightning.search.choice import Choices, is_sorted
+from nica_lightning.search.optimisers.likelihood import log_likelihoods
 
 SEEDS = st.integers(0, 2**31)
 SEGMENTS = st.lists(st.integers(1, 12) | st.integers(100, 200), min_size=1, max_size=4)

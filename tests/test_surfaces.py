@@ -7,16 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from nica_lightning._support.randomness import drawing, generator, seeded
+from nica_lightning.flow.surfaces.curved import Curved
+from nica_lightning.flow.surfaces.noise import ChannelNoise
+from nica_lightning.flow.surfaces.plane import Plane
+from nica_lightning.flow.surfaces.projection import Projection
 from nica_lightning.metrics.mcc import mcc
-from nica_lightning.objectives.channels import ChannelNoise
-from nica_lightning.randomness import drawing, generator, seeded
-from nica_lightning.solvers import settings, variational
-from nica_lightning.solvers.soap import Soap
-from nica_lightning.solvers.surface_search import SurfaceSearch, restored
-from nica_lightning.surfaces import evidence, factors
-from nica_lightning.surfaces.curved import Curved
-from nica_lightning.surfaces.plane import Plane
-from nica_lightning.surfaces.projection import Projection
+from nica_lightning.search import settings
+from nica_lightning.search.optimisers.soap import Soap
+from nica_lightning.search.surfaces import evidence, factors, variational
+from nica_lightning.search.surfaces.plan import SurfaceSearch, restored
 
 
 def normal(z):

@@ -12,15 +12,15 @@ from processes import PATIENCE
 from torch import distributions, nn
 
 from nica_lightning import NonlinearICA, Prior, registry
-from nica_lightning.analysis.baselines import fastica
+from nica_lightning._support.errors import muted, warn
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import muted, warn
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.models.vae import VAE
-from nica_lightning.randomness import drawing, seeded
 from nica_lightning.training.fit import fit
+from nica_lightning.trust.baselines import fastica
 
 ROWS = Synthetic("A", 2, 300).read().values
 ONES = torch.ones(5)

@@ -11,14 +11,11 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from nica_lightning import NonlinearICA
-from nica_lightning.analysis import refits
-from nica_lightning.analysis.rule import judge
-from nica_lightning.analysis.sample import Sample
+from nica_lightning._support.errors import NicaError
 from nica_lightning.cli import main
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.mixings import mix
 from nica_lightning.data.synthetic import Synthetic
-from nica_lightning.errors import NicaError
 from nica_lightning.metrics.independence import (
     dependence,
     effective_rows,
@@ -28,6 +25,9 @@ from nica_lightning.metrics.independence import (
 from nica_lightning.metrics.mcc import correlations
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations
+from nica_lightning.trust import refits
+from nica_lightning.trust.rule import judge
+from nica_lightning.trust.sample import Sample
 
 
 def gaussian(shape, memory=0.0, seed=0):
@@ -128,7 +128,7 @@ def test_of_a_mixture_with_gaussian_sources_only_the_others_are_reliable():
     assert ica.stability(x, refits=1)["reliable"].tolist() == (nearest < 2).tolist()
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_halves_are_contiguous_and_disjoint_and_each_refit_has_its_own_start(monkeypatch):
     calls = []
     monkeypatch.setattr(refits, "fit", lambda _, data, seed, init_from: calls.append((data, seed)))

@@ -6,9 +6,11 @@ from lightning import Callback
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.blobs import Blobs
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.fitted import checkpoint
+from nica_lightning.flow.posterior import Posterior
 from nica_lightning.metrics.attributes import tad
 from nica_lightning.metrics.disentanglement import mig
 from nica_lightning.metrics.mcc import mcc
@@ -20,9 +22,7 @@ from nica_lightning.models.refinement import (
     unmixing_stage,
 )
 from nica_lightning.models.vae import VAE
-from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.observations import Observations
-from nica_lightning.runs import checkpoint
 from nica_lightning.training.fit import fit
 
 

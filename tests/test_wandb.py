@@ -20,8 +20,8 @@ from processes import PATIENCE, Process, on_ranks, probe, succeeded
 from small_runs import command, history, nica, resume
 from wandb_faults import be_impatient
 
+from nica_lightning._support.packaged import FOLDER
 from nica_lightning.cli import lightning
-from nica_lightning.packaged import FOLDER
 from nica_lightning.training import tracking
 from nica_lightning.training.dashboard import workspace
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from nica_lightning.layer import Layer
+from nica_lightning.layers.rows import Rows
+from nica_lightning.layers.step import Layer
 from nica_lightning.registry import Part
-from nica_lightning.rows import Rows
 
 
 class Activation(Part, Layer):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nica_lightning._support.errors import require
 from nica_lightning.activations.base import Activation
-from nica_lightning.errors import require
 
 
 class _TanhWithLogSlope(torch.autograd.Function):

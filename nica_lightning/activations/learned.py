@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nica_lightning._support.errors import require
 from nica_lightning.activations.base import Activation
-from nica_lightning.errors import require
-from nica_lightning.kernels import base, maps
-from nica_lightning.layer import Pass
-from nica_lightning.rows import Rows
+from nica_lightning.layers.kernels import base, maps
+from nica_lightning.layers.rows import Rows
+from nica_lightning.layers.step import Pass
 
 _SPAN = 3.0
 """A map's terms start evenly spaced, out to this many deviations of its input."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from typing import Any, NoReturn
 
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning._support.errors import NicaError, NicaWarning
 
 # LightningCLI parses the arguments of these.
 _LIGHTNING = {

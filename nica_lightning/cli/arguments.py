@@ -9,9 +9,9 @@ import yaml
 from jsonargparse import get_loader
 
 from nica_lightning import registry
+from nica_lightning._support.errors import NicaError, require
+from nica_lightning._support.packaged import find_config
 from nica_lightning.cli.options import Option
-from nica_lightning.errors import NicaError, require
-from nica_lightning.packaged import find_config
 
 _SECTIONS = {"model": "models", "data": "datamodules"}
 _PART = re.compile(

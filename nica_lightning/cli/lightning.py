@@ -6,6 +6,7 @@ from typing import Any
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from nica_lightning import registry
+from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.cli.arguments import read_config, rewritten
 from nica_lightning.cli.options import Option, options_in
 from nica_lightning.cli.overwriting import require_safe
@@ -13,13 +14,12 @@ from nica_lightning.cli.parser import CLI, parse
 from nica_lightning.cli.results import print_figures, print_result
 from nica_lightning.cli.use import write_sources
 from nica_lightning.data.base import DataModule
-from nica_lightning.data.signals import Channels
-from nica_lightning.errors import NicaError, require, warn
-from nica_lightning.runs import checkpoint, folder
+from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.io.signals import Channels
+from nica_lightning.report.gathering import read_summary
 from nica_lightning.training.cluster import require_whole_job
 from nica_lightning.training.evaluate import evaluate, predict
 from nica_lightning.training.fit import fit
-from nica_lightning.training.report import read_summary
 from nica_lightning.training.trainer import has_own_environment, is_alone
 
 

@@ -3,8 +3,8 @@
 import inspect
 
 from nica_lightning import registry
-from nica_lightning.networks import FLOW_NETWORKS
-from nica_lightning.packaged import config_names
+from nica_lightning._support.packaged import config_names
+from nica_lightning.flow.networks import FLOW_NETWORKS
 
 
 def show() -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from nica_lightning.errors import NicaError, require
+from nica_lightning._support.errors import NicaError, require
 
 SWITCHES = ("-h", "--help", "--print_config", "--model.help", "--data.help")
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from nica_lightning.errors import require
-from nica_lightning.runs import checkpoint, folder
+from nica_lightning._support.errors import require
+from nica_lightning.fitted import checkpoint, folder
 
 _OWN = (
     *(folder.ROWS, folder.SOURCES, folder.METRICS, folder.LOADINGS, folder.UNMIXING),

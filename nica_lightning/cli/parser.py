@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from nica_lightning._support.errors import NicaError, require
 from nica_lightning.cli.arguments import PART_KEYS, unfolded
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import NicaError, require
 from nica_lightning.models.base import Model
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.trainer import DEFAULTS

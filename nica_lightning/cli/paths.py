@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
+from nica_lightning._support.errors import NicaError, require
+from nica_lightning._support.packaged import find_config
 from nica_lightning.cli.options import SWITCHES, options_in
-from nica_lightning.errors import NicaError, require
-from nica_lightning.packaged import find_config
 
 # These read local files. To a plug-in, a path or an input may mean something else.
 _READ_FILES = ("table", "stocks", "images")

@@ -4,7 +4,7 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-from nica_lightning.errors import require
+from nica_lightning._support.errors import require
 
 # name: (`module.function` in `experiments`, what it is)
 EXPERIMENTS = {

@@ -2,16 +2,16 @@
 
 import shlex
 
-from nica_lightning.analysis.baselines import BASELINES
-from nica_lightning.figures.images import score_table
-from nica_lightning.figures.reduction import reduction_words
-from nica_lightning.figures.verdict import choices, prior_role
+from nica_lightning.flow.theory import Theory
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.observations import Observations, thinned
-from nica_lightning.theory import Theory
+from nica_lightning.report.gathering import REPORT
+from nica_lightning.report.images import score_table
+from nica_lightning.report.reduction import reduction_words
+from nica_lightning.report.verdict import choices, prior_role
 from nica_lightning.training.fit import Result
 from nica_lightning.training.outputs import RECOVERY
-from nica_lightning.training.report import REPORT
+from nica_lightning.trust.baselines import BASELINES
 
 _MOST_BASELINE_ROWS = 20_000
 

@@ -8,16 +8,16 @@ import pandas as pd
 import torch
 
 from nica_lightning import registry
-from nica_lightning.analysis.stability import assess
-from nica_lightning.atomic import replacing
+from nica_lightning._support.atomic import replacing
+from nica_lightning._support.errors import require, warn
 from nica_lightning.cli.arguments import read_config
 from nica_lightning.data.base import DataModule
-from nica_lightning.data.files import write_table
-from nica_lightning.errors import require, warn
-from nica_lightning.figures.verdict import agreement, independence, nonlinearity, reliability
-from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted, from_checkpoint
-from nica_lightning.training.report import read_summary, write_report
+from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.fitted.run import Fitted, from_checkpoint
+from nica_lightning.io.tables import write_table
+from nica_lightning.report.gathering import read_summary, write_report
+from nica_lightning.report.verdict import agreement, independence, nonlinearity, reliability
+from nica_lightning.trust.stability import assess
 
 # What a refit takes from its run's Trainer: the effort, but not the loggers or callbacks.
 _EFFORT = (

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nica_lightning._support.errors import require, warn
 from nica_lightning.cli.overwriting import require_safe
-from nica_lightning.data.new_input import OF_ONE_FILE, is_own
-from nica_lightning.data.signals import (
+from nica_lightning.fitted.run import Fitted, load
+from nica_lightning.io.new_input import OF_ONE_FILE, is_own
+from nica_lightning.io.signals import (
     Channels,
     Stream,
     holds_signals,
@@ -16,10 +18,8 @@ from nica_lightning.data.signals import (
     write_channels,
     writes_sound,
 )
-from nica_lightning.data.signals.formats import as_stream
-from nica_lightning.errors import require, warn
-from nica_lightning.figures.images import write_images
-from nica_lightning.runs.fitted import Fitted, load
+from nica_lightning.io.signals.formats import as_stream
+from nica_lightning.report.images import write_images
 
 _LOUDEST = 0.9
 """The peak of a source that is written as sound, where 1 clips."""

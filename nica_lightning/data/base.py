@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from lightning import LightningDataModule
 
+from nica_lightning._support.errors import require
+from nica_lightning._support.randomness import generator
 from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import Checks, require_few_columns
-from nica_lightning.data.codes import Codes, as_gaps, turns_search_off
 from nica_lightning.data.conditions import coded
-from nica_lightning.data.files import match_columns, read_matching
 from nica_lightning.data.splits import contiguous_split
-from nica_lightning.errors import require
+from nica_lightning.io.codes import Codes, as_gaps, turns_search_off
+from nica_lightning.io.tables import match_columns, read_matching
 from nica_lightning.observations import Fingerprint, Observations
-from nica_lightning.randomness import generator
 from nica_lightning.registry import Part
 
 _TABLE_EVALUATION_ROWS = 8192

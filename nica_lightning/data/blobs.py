@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nica_lightning._support.errors import require
 from nica_lightning.data.images import ImageData
-from nica_lightning.data.images.cache import cached_images
-from nica_lightning.data.images.decoding import Framing
-from nica_lightning.errors import require
+from nica_lightning.io.images.cache import cached_images
+from nica_lightning.io.images.decoding import Framing
 from nica_lightning.observations import Observations
 
 _MOST_BYTES = 20_000_000_000

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from nica_lightning.data.codes import Codes, coded_rows, find_codes, turns_search_off
-from nica_lightning.data.columns import check_columns, named, option
-from nica_lightning.data.files.limits import check_size
-from nica_lightning.data.files.sheet import as_list
+from nica_lightning._support.errors import NicaError, require, warn
+from nica_lightning.data.columns import check_columns
 from nica_lightning.data.glitches import glitches
-from nica_lightning.errors import NicaError, require, warn
-from nica_lightning.surfaces.preparation import MOST_SOURCES, ROWS_PER_SOURCE
+from nica_lightning.io.codes import Codes, coded_rows, find_codes, turns_search_off
+from nica_lightning.io.tables.limits import check_size
+from nica_lightning.io.tables.sheet import as_list
+from nica_lightning.io.wording import named, option
+from nica_lightning.search.surfaces.preparation import MOST_SOURCES, ROWS_PER_SOURCE
 
 
 @dataclass

@@ -1,17 +1,15 @@
 """Warnings about columns that will make the sources less trustworthy."""
 
-import json
 import math
-import re
-import shlex
 from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
-from nica_lightning.data.files.sheet import listed
-from nica_lightning.errors import NicaError, warn
-from nica_lightning.networks.rank import REDUNDANT, lost_to_rounding
+from nica_lightning._support.errors import NicaError, warn
+from nica_lightning.flow.rank import REDUNDANT, lost_to_rounding
+from nica_lightning.io.tables.sheet import listed
+from nica_lightning.io.wording import named, option
 from nica_lightning.observations import column_blocks, thinned
 
 FEW_VALUES = 10
@@ -72,23 +70,6 @@ def flags(values: np.ndarray, rows: np.ndarray) -> list[int]:
     if 2 * few.sum() > len(few):  # A mixture of switches, or a coarse converter.
         return []
     return np.flatnonzero(few & (distinct > 1) & (some % 1 == 0).all(axis=0)).tolist()
-
-
-def named(columns: Sequence[str], mask: Sequence[bool] | np.ndarray) -> str:
-    """The masked columns, for a message."""
-    return listed(list(compress(columns, mask)))
-
-
-def option(name: str, items: Sequence[str]) -> str:
-    """`--data.NAME a,b`, spelled so that it can be pasted into a shell."""
-    items = list(dict.fromkeys(items))
-    text = (
-        json.dumps(items)
-        if any(re.search(r"[,\[{:#]", item) for item in items)
-        else ",".join(items)
-    )
-    plain = not text.startswith("-") or text[1:].replace(".", "", 1).isdigit()
-    return f"--data.{name}{' ' if plain else '='}{shlex.quote(text)}"
 
 
 def _is_split(ordered: np.ndarray, gaps: np.ndarray) -> np.ndarray:

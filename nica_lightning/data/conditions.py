@@ -6,8 +6,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from nica_lightning.data.files.sheet import listed
-from nica_lightning.errors import require, warn
+from nica_lightning._support.errors import require, warn
+from nica_lightning.io.tables.sheet import listed
 
 FEWEST_ROWS = 20
 """With fewer, a label's scale is off by a sixth or more, and none of its rows can be held out."""

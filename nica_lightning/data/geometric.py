@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nica_lightning._support.errors import require
 from nica_lightning.data import geometric_mixings as mixings
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import require
-from nica_lightning.objectives.oct import jacobian
+from nica_lightning.flow.contrast import jacobian
 from nica_lightning.observations import Observations
 
 Name = Literal["moebius", "polar", "conformal_pairs", "drift_polar", "drift_rotation"]

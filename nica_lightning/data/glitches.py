@@ -12,7 +12,7 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 
 from nica_lightning.observations import column_blocks, thinned
-from nica_lightning.solvers.linear import fastica
+from nica_lightning.search.linear import fastica
 
 FAR = 10.0
 """Times the 99th percentile of a column's distances from its median. Heartbeats and market

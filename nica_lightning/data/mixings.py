@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nica_lightning.errors import require
+from nica_lightning._support.errors import require
 
 # Each takes `(n, m)` values and one uniform number for each channel.
 DISTORTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {

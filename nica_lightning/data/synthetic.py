@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 
 from nica_lightning import registry
+from nica_lightning._support.errors import require
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.mixings import check_layers, mix
 from nica_lightning.data.processes import PROCESSES, segment_of_each_row
-from nica_lightning.errors import require
 from nica_lightning.observations import Observations
-from nica_lightning.randomness import drawing, seeded
 from nica_lightning.registry import Spec
 
 _MOST_VALUES = 500_000_000

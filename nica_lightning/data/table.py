@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nica_lightning._support.errors import NicaError, muted, require, warn
 from nica_lightning.data.base import DataModule
-from nica_lightning.data.files import read_matching, read_table
-from nica_lightning.data.files.sheet import Options
-from nica_lightning.data.files.source import read_sheet
-from nica_lightning.data.new_input import options_for
-from nica_lightning.data.passthrough import as_numbers, kept_columns
-from nica_lightning.data.signals import Channels, Recording, Stream, holds_signals, read_channels
-from nica_lightning.data.signals.filtering import highpassed, reach
-from nica_lightning.data.signals.selection import as_recording, rows_to_apply, rows_to_fit
-from nica_lightning.errors import NicaError, muted, require, warn
+from nica_lightning.io.new_input import options_for
+from nica_lightning.io.passthrough import as_numbers, kept_columns
+from nica_lightning.io.signals import Channels, Recording, Stream, holds_signals, read_channels
+from nica_lightning.io.signals.filtering import highpassed, reach
+from nica_lightning.io.signals.selection import as_recording, rows_to_apply, rows_to_fit
+from nica_lightning.io.tables import read_matching, read_table
+from nica_lightning.io.tables.sheet import Options
+from nica_lightning.io.tables.source import read_sheet
 from nica_lightning.observations import Observations
 
 

@@ -10,17 +10,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
+from nica_lightning._support.errors import warn
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.data.codes import as_gaps, turns_search_off
 from nica_lightning.data.conditions import as_labels
-from nica_lightning.data.files.clocks import counters, no_signals, timing
-from nica_lightning.data.signals import Channels, Stream, is_raw, read_channels
-from nica_lightning.data.signals.raw import to_raw
-from nica_lightning.data.signals.selection import rows_to_apply, rows_to_fit
-from nica_lightning.errors import warn
+from nica_lightning.fitted.profile import Profile
+from nica_lightning.fitted.reading import unmasked
+from nica_lightning.io.codes import as_gaps, turns_search_off
+from nica_lightning.io.signals import Channels, Stream, is_raw, read_channels
+from nica_lightning.io.signals.raw import to_raw
+from nica_lightning.io.signals.selection import rows_to_apply, rows_to_fit
+from nica_lightning.io.tables.clocks import counters, no_signals, timing
 from nica_lightning.observations import Observations, unnamed_columns
-from nica_lightning.runs.profile import Profile
-from nica_lightning.runs.reading import unmasked
 
 
 class InputMixin:

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from nica_lightning import registry
+from nica_lightning._support.errors import require, warn
 from nica_lightning.data.conditions import named_labels
-from nica_lightning.data.files import write_table
 from nica_lightning.data.table import Table
-from nica_lightning.errors import require, warn
+from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.fitted.run import Fitted
+from nica_lightning.io.tables import write_table
 from nica_lightning.observations import Observations
-from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted
+from nica_lightning.report.gathering import write_report
 from nica_lightning.training.outputs import write_loadings
-from nica_lightning.training.report import write_report
 
 
 class GivenRows(NamedTuple):

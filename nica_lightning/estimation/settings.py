@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nica_lightning import registry
-from nica_lightning.errors import require
+from nica_lightning._support.errors import require
 
 Seed = int | np.random.RandomState | None
 

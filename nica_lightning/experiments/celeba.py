@@ -11,14 +11,14 @@ import numpy as np
 from sklearn.decomposition import PCA, FastICA
 from sklearn.exceptions import ConvergenceWarning
 
+from nica_lightning._support.errors import require
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import require
 from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import Row, markdown, run_units
+from nica_lightning.fitted import folder
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.vae import VAE
 from nica_lightning.observations import thinned
-from nica_lightning.runs import folder
 from nica_lightning.training.fit import fit
 
 CONFIGS = {"paper": "paper/celeba.yaml", "default": "celeba.yaml"}

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from nica_lightning.atomic import replacing
+from nica_lightning._support.atomic import replacing
 from nica_lightning.data.geometric import Geometric
 from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import Row, markdown, run_units
-from nica_lightning.figures.oct import drift_figure
+from nica_lightning.flow.contrast import jacobian
 from nica_lightning.metrics.geometric import ForwardKL, L1Error, OCTContrast
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.objectives.oct import jacobian
+from nica_lightning.report.oct import drift_figure
 from nica_lightning.training.fit import fit
 
 CONFIG = "paper/drift.yaml"

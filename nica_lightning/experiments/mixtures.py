@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 
 from nica_lightning import registry
-from nica_lightning.analysis.baselines import BASELINES
-from nica_lightning.data.files import write_table
 from nica_lightning.experiments.recipes import Recipe, default_sources, sources_of
 from nica_lightning.experiments.runner import Row, markdown, run_units
-from nica_lightning.figures.paper import activations_figure, correlations_figure
+from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, match, mcc
+from nica_lightning.report.paper import activations_figure, correlations_figure
 from nica_lightning.training.replicas import fit_replicas
+from nica_lightning.trust.baselines import BASELINES
 
 MIXINGS = ("A", "B")
 RECIPE, DEFAULT = "paper's recipe", "default"

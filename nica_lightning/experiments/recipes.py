@@ -6,9 +6,9 @@ import numpy as np
 import yaml
 
 from nica_lightning import registry
+from nica_lightning._support.packaged import FOLDER
 from nica_lightning.data.base import DataModule
 from nica_lightning.models.base import Model
-from nica_lightning.packaged import FOLDER
 from nica_lightning.training.fit import fit
 
 

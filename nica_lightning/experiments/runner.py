@@ -9,8 +9,8 @@ import pandas as pd
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from nica_lightning.atomic import replacing
-from nica_lightning.errors import require
+from nica_lightning._support.atomic import replacing
+from nica_lightning._support.errors import require
 
 Row = dict[str, Any]
 

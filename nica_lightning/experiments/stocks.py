@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nica_lightning.analysis.baselines import BASELINES
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.experiments.mixtures import DEFAULT, RECIPE
 from nica_lightning.experiments.recipes import Recipe, default_sources, sources_of
 from nica_lightning.experiments.runner import Row, markdown, run_units
-from nica_lightning.figures.paper import agreement_figure
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.observations import Observations
+from nica_lightning.report.paper import agreement_figure
 from nica_lightning.training.replicas import fit_replicas
+from nica_lightning.trust.baselines import BASELINES
 
 PUBLISHED = {
     "laplace": 0.871,

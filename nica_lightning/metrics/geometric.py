@@ -7,8 +7,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from nica_lightning.flow.contrast import oct_contrast
 from nica_lightning.metrics.mcc import MCC, match
-from nica_lightning.objectives.oct import oct_contrast
 
 
 def amari_distance(unmixing_jacobian: Tensor, mixing_jacobian: Tensor) -> Tensor:

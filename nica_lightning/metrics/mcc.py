@@ -11,7 +11,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from nica_lightning.errors import warn
+from nica_lightning._support.errors import warn
 
 Method = Literal["pearson", "spearman"]
 

@@ -8,11 +8,11 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from nica_lightning.errors import NicaError
+from nica_lightning._support.errors import NicaError
+from nica_lightning.flow.theory import Theory
 from nica_lightning.metrics.mcc import MCC, match
 from nica_lightning.observations import Data, thinned, usable
 from nica_lightning.registry import Part
-from nica_lightning.theory import Theory
 
 
 class Stage(NamedTuple):

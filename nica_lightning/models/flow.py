@@ -7,29 +7,29 @@ import torch
 from torch import Tensor
 
 from nica_lightning import registry
+from nica_lightning._support.errors import NicaError, require, warn
+from nica_lightning._support.randomness import generator
 from nica_lightning.activations.learned import LearnedMap
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.flow.density import Density
+from nica_lightning.flow.networks import flow_network
+from nica_lightning.flow.networks.dense import flow_activation
+from nica_lightning.flow.scaling import Scaling
+from nica_lightning.flow.surfaces.base import KINDS, Surface
+from nica_lightning.flow.surfaces.kinds import build_surface
+from nica_lightning.flow.surfaces.plane import Plane
+from nica_lightning.flow.surfaces.projection import Projection
+from nica_lightning.flow.theory import Theory
+from nica_lightning.layers.rows import Rows
 from nica_lightning.models.base import Model
-from nica_lightning.networks import flow_network
-from nica_lightning.networks.dense import flow_activation
-from nica_lightning.networks.density import Density
-from nica_lightning.networks.scaling import Scaling
 from nica_lightning.observations import Data, thinned, usable
-from nica_lightning.randomness import generator
 from nica_lightning.registry import Spec
-from nica_lightning.rows import Rows
-from nica_lightning.solvers.base import Solver
-from nica_lightning.solvers.fisher import FisherSolver
-from nica_lightning.solvers.ranks import Ranks
-from nica_lightning.solvers.stretches import by_stretch
-from nica_lightning.solvers.surface import SurfaceSolver
-from nica_lightning.sources.choice import Choices
-from nica_lightning.surfaces import preparation
-from nica_lightning.surfaces.base import KINDS, Surface
-from nica_lightning.surfaces.kinds import build_surface
-from nica_lightning.surfaces.plane import Plane
-from nica_lightning.surfaces.projection import Projection
-from nica_lightning.theory import Theory
+from nica_lightning.search.base import Solver
+from nica_lightning.search.choice import Choices
+from nica_lightning.search.fisher import FisherSolver
+from nica_lightning.search.ranks import Ranks
+from nica_lightning.search.stretches import by_stretch
+from nica_lightning.search.surfaces import preparation
+from nica_lightning.search.surfaces.solver import SurfaceSolver
 
 _MOST_DRAWS_PER_SAMPLE = 1000
 _LOGGED_ROWS = 2048  # For `train_loss` after a solver's round, which should cost less than it.

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nica_lightning.errors import require, warn
+from nica_lightning._support.errors import require, warn
+from nica_lightning.flow.contrast import jacobian, with_jacobian
+from nica_lightning.flow.networks.residual import rows_at_once
+from nica_lightning.flow.theory import Theory
+from nica_lightning.layers.rows import Rows
 from nica_lightning.metrics.geometric import AmariDistance, ForwardKL, L1Error, OCTContrast
 from nica_lightning.models.flow import Flow
-from nica_lightning.networks.residual import rows_at_once
-from nica_lightning.objectives.oct import jacobian, with_jacobian
 from nica_lightning.observations import Data
 from nica_lightning.registry import Spec
-from nica_lightning.rows import Rows
-from nica_lightning.solvers.base import Solver
-from nica_lightning.solvers.penalised import PenalisedSolver, Schedule
-from nica_lightning.solvers.ranks import Ranks
-from nica_lightning.theory import Theory
+from nica_lightning.search.base import Solver
+from nica_lightning.search.penalised import PenalisedSolver, Schedule
+from nica_lightning.search.ranks import Ranks
 
 _DEFAULT_WEIGHT = 10.0
 # These networks are function classes of their own, and need no penalty to be one.

@@ -9,10 +9,10 @@ from scipy.linalg import eigh
 from scipy.stats import ortho_group
 from torch import Tensor, nn
 
-from nica_lightning.errors import warn
+from nica_lightning._support.errors import warn
 from nica_lightning.models.base import Stage
 from nica_lightning.models.flow import Flow
-from nica_lightning.surfaces.preparation import ROWS_PER_SOURCE
+from nica_lightning.search.surfaces.preparation import ROWS_PER_SOURCE
 
 _MOST_DRIFT = 0.2
 """In any second moment of latents that were white. With more, they are unmixed from the start."""

@@ -7,8 +7,8 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from nica_lightning.flow.networks.stacked import StackedDensity
 from nica_lightning.models.flow import Flow
-from nica_lightning.networks.stacked import StackedDensity
 
 # As torch's ReduceLROnPlateau, with the factor that a single flow uses.
 _PATIENCE, _THRESHOLD, _FACTOR = 10, 1e-4, 0.5

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nica_lightning._support.errors import NicaError
+from nica_lightning._support.randomness import LEAST_UNIFORM
 from nica_lightning.activations.fixed import Sigmoid, Softplus
-from nica_lightning.errors import NicaError
-from nica_lightning.layer import Layer
-from nica_lightning.randomness import LEAST_UNIFORM
+from nica_lightning.layers.step import Layer
 from nica_lightning.registry import Part
 
 _SIGMOID, _SOFTPLUS = Sigmoid(), Softplus()

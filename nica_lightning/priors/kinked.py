@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from nica_lightning.errors import require
+from nica_lightning._support.errors import require
 from nica_lightning.priors.base import Prior, open_uniform, require_positive, rounded_abs
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from nica_lightning._support.errors import require
 from nica_lightning.activations.learned import LearnedMap
-from nica_lightning.errors import require
-from nica_lightning.layer import Layer
+from nica_lightning.layers.step import Layer
 from nica_lightning.priors.base import Prior
 from nica_lightning.priors.kinked import Laplace
 from nica_lightning.priors.smooth import Logistic

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nica_lightning.kernels import base, priors
+from nica_lightning.layers.kernels import base, priors
 from nica_lightning.priors.base import Prior
 from nica_lightning.priors.kinked import Laplace
 from nica_lightning.priors.smooth import Logistic, StudentT

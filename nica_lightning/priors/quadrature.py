@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from nica_lightning.errors import NicaError, require
+from nica_lightning._support.errors import NicaError, require
 from nica_lightning.priors.base import Prior
 
 _REACH, _STEP = 16, 0.002

@@ -9,7 +9,7 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from nica_lightning.errors import require
+from nica_lightning._support.errors import require
 
 
 def cluster_environment() -> ClusterEnvironment | None:

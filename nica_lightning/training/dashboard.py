@@ -6,7 +6,7 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces import workspaces
 
-from nica_lightning.errors import NicaError, require
+from nica_lightning._support.errors import NicaError, require
 from nica_lightning.training.tracking import logged_in
 
 

@@ -11,9 +11,9 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 
+from nica_lightning._support.errors import require, warn
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.images import ImageData
-from nica_lightning.errors import require, warn
 
 SMALL_TABLE = 200_000
 """The number of values below which `auto` fits a table on the CPU.

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from nica_lightning._support.errors import require
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import require
-from nica_lightning.runs import checkpoint
-from nica_lightning.runs.fitted import source_names
+from nica_lightning.fitted import checkpoint
+from nica_lightning.fitted.run import source_names
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.processes import process_group
 from nica_lightning.training.signals import Signals

@@ -9,13 +9,13 @@ import torch
 from lightning import Callback, Trainer
 
 from nica_lightning import registry
+from nica_lightning._support.errors import require, warn
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import require, warn
+from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
-from nica_lightning.randomness import drawing, seeded
-from nica_lightning.runs import checkpoint, folder
 from nica_lightning.training.devices import describe_devices
 from nica_lightning.training.images import ImageFigures
 from nica_lightning.training.notices import quiet_lightning

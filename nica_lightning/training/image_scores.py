@@ -10,12 +10,12 @@ from sklearn.decomposition import PCA, FastICA
 from sklearn.exceptions import ConvergenceWarning
 from torch.nn import functional as F
 
-from nica_lightning.errors import muted
+from nica_lightning._support.errors import muted
+from nica_lightning.fitted.vae.pyramid import centre_weights
 from nica_lightning.metrics.attributes import best_sources, tad
 from nica_lightning.metrics.disentanglement import dci, mig
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.base import Model
-from nica_lightning.objectives.pyramid import centre_weights
 from nica_lightning.observations import Observations, thinned
 from nica_lightning.training.notices import quiet_lightning
 

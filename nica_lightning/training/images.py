@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from nica_lightning.data.files import write_table
-from nica_lightning.errors import NicaError
-from nica_lightning.figures.images import grid, labelled_rows, write_picture
+from nica_lightning._support.errors import NicaError
+from nica_lightning._support.randomness import drawing, seeded
+from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.attributes import best_sources
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Data, Observations, thinned
-from nica_lightning.randomness import drawing, seeded
+from nica_lightning.report.images import grid, labelled_rows, write_picture
 from nica_lightning.training.image_scores import OWN, Scorer, compare
 from nica_lightning.training.recorder import Recorder
 

@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nica_lightning.atomic import replacing
+from nica_lightning._support.atomic import replacing
 from nica_lightning.data.base import DataModule
-from nica_lightning.data.files import write_table
-from nica_lightning.figures.recovery import recovery_figure
-from nica_lightning.figures.report import MOST_SOURCES
-from nica_lightning.figures.scalp import scalp_maps
-from nica_lightning.figures.sources import correlation_figure, histogram_figure
+from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.fitted.inspection import prior_density
+from nica_lightning.fitted.loadings import loadings_of
+from nica_lightning.fitted.profile import Profile
+from nica_lightning.fitted.run import Fitted
+from nica_lightning.fitted.sources import source_names
+from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
 from nica_lightning.observations import thinned
-from nica_lightning.runs import checkpoint, folder
-from nica_lightning.runs.fitted import Fitted
-from nica_lightning.runs.inspection import prior_density
-from nica_lightning.runs.loadings import loadings_of
-from nica_lightning.runs.profile import Profile
-from nica_lightning.runs.sources import source_names
-from nica_lightning.training.report import SCALP_MAP, describe, write_report
+from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
+from nica_lightning.report.page import MOST_SOURCES
+from nica_lightning.report.recovery import recovery_figure
+from nica_lightning.report.scalp import scalp_maps
+from nica_lightning.report.sources import correlation_figure, histogram_figure
 
 RECOVERY = "figures/recovery.png"
 _MOST_SCORED_ROWS = 100_000

@@ -5,8 +5,8 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from nica_lightning._support.randomness import generator
 from nica_lightning.data.batches import Batches
-from nica_lightning.randomness import generator
 
 
 class Position(Checkpoint):

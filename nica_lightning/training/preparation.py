@@ -2,9 +2,9 @@
 
 from lightning import Callback, LightningModule, Trainer
 
-from nica_lightning.errors import require
+from nica_lightning._support.errors import require
+from nica_lightning._support.randomness import drawing, is_seeded
 from nica_lightning.models.base import Model
-from nica_lightning.randomness import drawing, is_seeded
 
 
 class Preparation(Callback):

@@ -10,7 +10,7 @@ from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed as dist
 
-from nica_lightning.errors import NicaError
+from nica_lightning._support.errors import NicaError
 
 _SECONDS_FOR_FIRST_RANK = 5
 _WATCHDOG = logging.getLogger("lightning.fabric.strategies.launchers.subprocess_script")

@@ -12,11 +12,11 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from nica_lightning.data.files import write_table
-from nica_lightning.errors import NicaError
+from nica_lightning._support.errors import NicaError
+from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.io.tables import write_table
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Fingerprint
-from nica_lightning.runs import checkpoint, folder
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from nica_lightning._support.errors import require, warn
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import require, warn
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.replicas import Replicas
-from nica_lightning.randomness import drawing, seeded
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.trainer import make_trainer
 

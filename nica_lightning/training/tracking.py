@@ -13,11 +13,11 @@ import wandb
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from nica_lightning._support.errors import NicaError, warn
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import NicaError, warn
-from nica_lightning.figures.verdict import choices
+from nica_lightning.fitted import folder
 from nica_lightning.models.base import Model
-from nica_lightning.runs import folder
+from nica_lightning.report.verdict import choices
 from nica_lightning.training.outputs import source_figures
 from nica_lightning.training.recorder import Recorder
 

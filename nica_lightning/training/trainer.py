@@ -10,8 +10,8 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from nica_lightning._support.errors import NicaError, require
 from nica_lightning.data.base import DataModule
-from nica_lightning.errors import NicaError, require
 from nica_lightning.training.cluster import cluster_environment, require_whole_job
 from nica_lightning.training.devices import choose_accelerator
 from nica_lightning.training.recorder import SafeCheckpointIO

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nica_lightning.data.files import read_prices, read_table
-from nica_lightning.errors import NicaError
+from nica_lightning._support.errors import NicaError
+from nica_lightning.io.prices.reading import read_prices
+from nica_lightning.io.tables import read_table
 
 TABLE = "a,b\n1.5,2\n3,5\n"
 

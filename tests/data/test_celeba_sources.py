@@ -13,8 +13,8 @@ from PIL import Image
 from pyarrow import parquet
 from torchvision import datasets
 
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.celeba import CelebA
-from nica_lightning.errors import NicaError, NicaWarning
 
 ARCHIVE, ATTRIBUTES = "img_align_celeba.zip", "list_attr_celeba.txt"
 NAMES = [f"{i:06}.jpg" for i in range(1, 7)]
@@ -76,7 +76,7 @@ def split(data):
     return {part: rows.tolist() for part, rows in data.rows.items()}
 
 
-@pytest.mark.filterwarnings("error::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("error::nica_lightning._support.errors.NicaWarning")
 def test_only_the_files_that_are_used_are_downloaded(tmp_path, drive):
     for _ in ("downloaded", "found"):
         data = loaded(tmp_path / "new")
@@ -124,7 +124,7 @@ def beside_archive(root, images, files):
         (root / images / name).write_bytes(contents)
 
 
-@pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 @pytest.mark.parametrize("images", ["img_align_celeba", "img_align_celeba/img_align_celeba"])
 def test_a_users_interrupted_unzip_is_named_or_finished(images, tmp_path):
     beside_archive(tmp_path, images, [picture(10), picture(20), picture(30)[:100]])

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.checks import Checks, usable_rows
-from nica_lightning.data.files import limits, read_table
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.io.tables import limits, read_table
 from nica_lightning.observations import Observations
 
 pytestmark = pytest.mark.filterwarnings("error")

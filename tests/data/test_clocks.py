@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from small_runs import nica
 
 from nica_lightning import NonlinearICA, load
-from nica_lightning.data.files import read_table
-from nica_lightning.errors import NicaWarning
+from nica_lightning._support.errors import NicaWarning
+from nica_lightning.io.tables import read_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning.errors.NicaWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 
 T = np.arange(500)
 RNG = np.random.default_rng(0)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from small_runs import nica
 
 from nica_lightning import NonlinearICA, load
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.checks import Checks, usable_rows
-from nica_lightning.data.codes import find_codes
-from nica_lightning.data.files import read_table
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.io.codes import find_codes
+from nica_lightning.io.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,16 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nica_lightning.data.files import (
-    limits,
-    read_matching,
-    read_prices,
-    read_table,
-    text,
-    write_table,
-)
-from nica_lightning.data.new_input import options_for
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning.io.new_input import options_for
+from nica_lightning.io.prices.reading import read_prices
+from nica_lightning.io.tables import limits, read_matching, read_table, text, write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*skipped")
 

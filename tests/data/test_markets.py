@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nica_lightning.data.stocks import Stocks, datamodule
-from nica_lightning.errors import NicaError, NicaWarning, muted
+from nica_lightning._support.errors import NicaError, NicaWarning, muted
+from nica_lightning.data import stocks as datamodule
+from nica_lightning.data.stocks import Stocks
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nica_lightning.data.files import read_prices
+from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.stocks import Stocks
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.io.prices.reading import read_prices
 
 pytestmark = pytest.mark.filterwarnings("error")
 

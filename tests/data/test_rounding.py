@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from nica_lightning.errors import NicaError
-from nica_lightning.networks.rank import lost_to_rounding
-from nica_lightning.networks.scaling import Scaling
+from nica_lightning._support.errors import NicaError
+from nica_lightning.flow.rank import lost_to_rounding
+from nica_lightning.flow.scaling import Scaling
 
 ROUNDINGS = {
     "one decimal": lambda x: x.round(1),

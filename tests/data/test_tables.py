@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nica_lightning.data.files import (
+from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning.data.table import Table
+from nica_lightning.io.tables import (
     limits,
     match_columns,
     read_matching,
@@ -15,9 +17,7 @@ from nica_lightning.data.files import (
     text,
     write_table,
 )
-from nica_lightning.data.files.cells import to_number
-from nica_lightning.data.table import Table
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning.io.tables.cells import to_number
 
 # Every notice must be expected: a clean file gives none.
 pytestmark = pytest.mark.filterwarnings("error")

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nica_lightning.data.files import read_table, write_table
-from nica_lightning.data.files.cells import escape, unescape
-from nica_lightning.errors import NicaError
+from nica_lightning._support.errors import NicaError
+from nica_lightning.io.tables import read_table, write_table
+from nica_lightning.io.tables.cells import escape, unescape
 
 pytestmark = pytest.mark.filterwarnings("error")
 

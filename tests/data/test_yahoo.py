@@ -11,8 +11,10 @@ import requests
 import yfinance as yf
 from yfinance.data import YfData
 
-from nica_lightning.data.stocks import Stocks, datamodule, yahoo
-from nica_lightning.errors import NicaError, NicaWarning
+from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning.data import stocks as datamodule
+from nica_lightning.data.stocks import Stocks
+from nica_lightning.io.prices import yahoo
 
 DAYS = pd.bdate_range("2021-03-08", periods=10)
 CLOSES = np.random.default_rng(0).uniform(90, 110, (10, 2))

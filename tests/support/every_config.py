@@ -19,8 +19,8 @@ from processes import PATIENCE, probe
 from small_runs import nica, resume
 from torch import distributed as dist
 
-from nica_lightning.packaged import config_names
-from nica_lightning.solvers.lbfgs import minimise
+from nica_lightning._support.packaged import config_names
+from nica_lightning.search.optimisers.lbfgs import minimise
 
 # Only sizes are changed. Each config keeps its networks, losses, second step and logging.
 _FLOW = "--model.max_depth 1"

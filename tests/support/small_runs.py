@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from nica_lightning.cli import main
-from nica_lightning.runs import checkpoint
+from nica_lightning.fitted import checkpoint
 
 # No number of training rows divides by two, nor do all batches.
 _COMMANDS = {

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from rich.console import Console
 from rich.progress import track
 
-from nica_lightning.atomic import replacing
-from nica_lightning.errors import NicaError, warn
+from nica_lightning._support.atomic import replacing
+from nica_lightning._support.errors import NicaError, warn
 
 HOME = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 ARCHIVE = "img_align_celeba.zip"

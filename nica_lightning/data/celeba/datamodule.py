@@ -4,6 +4,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.data.celeba.archive import (
     ARCHIVE,
     HOME,
@@ -16,10 +17,9 @@ from nica_lightning.data.celeba.layout import IMAGES, find_archive, image_folder
 from nica_lightning.data.celeba.lists import annotate, official_split
 from nica_lightning.data.celeba.shards import read_shards
 from nica_lightning.data.images import ImageData
-from nica_lightning.data.images.decoding import Framing
-from nica_lightning.data.images.files import read_images
-from nica_lightning.data.images.listing import find_images
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning.io.images.decoding import Framing
+from nica_lightning.io.images.files import read_images
+from nica_lightning.io.images.listing import find_images
 from nica_lightning.observations import Observations
 
 _WIDTH, _HEIGHT = 178, 218

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pandas as pd
 
+from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.data.celeba.layout import children
-from nica_lightning.errors import NicaError, require, warn
 from nica_lightning.observations import Observations
 
 _PARTS = ("train", "val", "test")

@@ -16,11 +16,11 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from nica_lightning.data.images.cache import checksums
-from nica_lightning.data.images.decoding import Framing
-from nica_lightning.data.images.files import decode_images
-from nica_lightning.data.images.threads import in_threads
-from nica_lightning.errors import NicaError, require, warn
+from nica_lightning._support.errors import NicaError, require, warn
+from nica_lightning.io.images.cache import checksums
+from nica_lightning.io.images.decoding import Framing
+from nica_lightning.io.images.files import decode_images
+from nica_lightning.io.images.threads import in_threads
 from nica_lightning.observations import Observations
 
 _NAME = re.compile(r"(train|val|test)(?:id|idation)?-\d+-of-(\d+)(?:-\w+)?\.parquet")

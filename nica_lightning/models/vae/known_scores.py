@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from nica_lightning.errors import muted
+from nica_lightning._support.errors import muted
 from nica_lightning.metrics.attributes import TAD
 from nica_lightning.metrics.disentanglement import DCI, MIG
 

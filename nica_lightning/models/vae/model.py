@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from nica_lightning import registry
-from nica_lightning.errors import require, warn
+from nica_lightning._support.errors import require, warn
+from nica_lightning._support.randomness import LEAST_UNIFORM, generator
+from nica_lightning.fitted.vae.backbone import Backbone
+from nica_lightning.fitted.vae.pixels import Pixels
+from nica_lightning.fitted.vae.pretrained import Features, Pretrained
+from nica_lightning.fitted.vae.theory import features_theory, latents_theory
+from nica_lightning.flow.autoencoder import Autoencoder
+from nica_lightning.flow.posterior import Posterior
+from nica_lightning.flow.theory import Theory
 from nica_lightning.models.base import Model, Stage
 from nica_lightning.models.refinement import Refinement, most_sources, unmixing_stage
 from nica_lightning.models.vae.known_scores import KnownScores
 from nica_lightning.models.vae.latents import MOST_REFINED_IMAGES, to_unmix, usage
-from nica_lightning.models.vae.pretrained import Features, Pretrained
 from nica_lightning.models.vae.schedule import Schedule, kl_share
-from nica_lightning.models.vae.theory import features_theory, latents_theory
-from nica_lightning.networks.autoencoder import Autoencoder
-from nica_lightning.networks.backbone import Backbone
-from nica_lightning.objectives.pixels import Pixels
-from nica_lightning.objectives.posterior import Posterior
 from nica_lightning.observations import Data, thinned
-from nica_lightning.randomness import LEAST_UNIFORM, generator
 from nica_lightning.registry import Spec
-from nica_lightning.theory import Theory
 
 _ACTIVE_NATS = 0.1
 """For the logged count: a latent whose mean KL is below this tells next to nothing of an image."""

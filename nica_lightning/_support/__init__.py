@@ -1,0 +1,1 @@
+"""Plumbing: errors, atomic writes, the cache, seeds and packaged files."""

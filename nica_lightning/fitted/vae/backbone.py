@@ -1,0 +1,139 @@
+"""A frozen, pretrained image model from Hugging Face, or from a folder in its format."""
+
+import hashlib
+import inspect
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nica_lightning._support.errors import NicaError, missing_extra, require
+from nica_lightning._support.randomness import drawing, seeded
+
+_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+"""All that is fetched or read: settings and weights, and neither code nor pickles."""
+_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_ENLARGEMENT = 1.5
+"""By default. At 64 pixels, a patch of 14 would hold an eye and half a nose."""
+_PIXELS_AT_ONCE = 400_000
+
+
+class Backbone:
+    """Images to features. It is no torch module, so that its weights stay out of checkpoints.
+
+    Args:
+        name: A name on Hugging Face, or a local folder.
+        revision: The commit, or the checksum of the folder's files. By default the present one.
+        size: The side to which images are resized; by default 1.5 times theirs, in whole patches.
+    """
+
+    def __init__(self, name: str, revision: str | None = None, size: int | None = None) -> None:
+        if revision is None and Path(name).expanduser().is_dir():
+            name = str(Path(name).expanduser().absolute())
+        self.name, self.size = name, size
+        self.revision = revision or self._locate(None)[1]
+        self._loaded: tuple[Any, dict[str, Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": None}
+
+    def identity(self) -> dict[str, Any]:
+        """The arguments that give the same features again."""
+        return {"name": self.name, "revision": self.revision, "size": self.size}
+
+    def release(self) -> None:
+        """Free its memory until it is next used."""
+        self._loaded = None
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor) -> Tensor:
+        """`(b, C, H, W)` from 0 to 255 to `(b, d)`.
+
+        A transformer gives its class token beside the mean of its other tokens, and a
+        convolutional network the mean of its last map.
+        """
+        self._loaded = self._loaded or self._load()
+        network, settings = self._loaded[0].to(x.device), self._loaded[1]
+        patch = getattr(network.config, "patch_size", 1)
+        patch = patch if isinstance(patch, int) else patch[0]
+        side = self.size or patch * math.ceil(_ENLARGEMENT * x.shape[-1] / patch)
+        mean, deviation = (
+            torch.tensor(settings[key], device=x.device).reshape(-1, 1, 1) for key in _IMAGENET
+        )
+        flexible = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+        options, features = {"interpolate_pos_encoding": True} if flexible else {}, []
+        for some in x.split(max(1, _PIXELS_AT_ONCE // side**2)):
+            pixels = F.interpolate(some.float() / 255, (side, side), mode="bicubic", antialias=True)
+            with torch.autocast(x.device.type, enabled=False), self._explained("run on images"):
+                pixels = (pixels.expand(-1, 3, -1, -1) - mean) / deviation
+                h = network(pixel_values=pixels, **options).last_hidden_state
+            features.append(
+                h.mean((2, 3)) if h.ndim == 4 else torch.cat([h[:, 0], h[:, 1:].mean(1)], 1)
+            )
+        return torch.cat(features)
+
+    def _locate(self, revision: str | None) -> tuple[Path, str]:
+        """The folder of its files, and their revision."""
+        folder = Path(self.name)
+        if not folder.is_absolute():
+            with self._explained("be fetched"):
+                from huggingface_hub import snapshot_download
+
+                folder = Path(
+                    snapshot_download(self.name, revision=revision, allow_patterns=_FILES)
+                )
+        files = sorted(path for pattern in _FILES for path in folder.glob(pattern))
+        require(
+            folder / "config.json" in files and any(f.suffix == ".safetensors" for f in files),
+            f"The backbone {self.name} has no config.json and model.safetensors. Give a Hugging "
+            "Face name, or a folder that save_pretrained wrote.",
+        )
+        if not Path(self.name).is_absolute():
+            return folder, folder.name
+        digest = hashlib.sha256()
+        for path in files:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return folder, digest.hexdigest()[:40]
+
+    def _load(self) -> tuple[Any, dict[str, Any]]:
+        folder, revision = self._locate(self.revision)
+        require(
+            revision == self.revision,
+            f"The backbone in {self.name} has changed since the fit. Restore it, or fit again.",
+        )
+        with self._explained("be loaded"), seeded(0), drawing():
+            from transformers import AutoModel
+
+            # Left to the config, the attention could be a kernel from the Hub, which is code.
+            network = AutoModel.from_pretrained(
+                folder,
+                trust_remote_code=False,
+                use_safetensors=True,
+                attn_implementation="eager",
+                dtype=torch.float32,
+            )
+            preprocessing = folder / "preprocessor_config.json"
+            given = json.loads(preprocessing.read_bytes()) if preprocessing.exists() else {}
+        network = getattr(network, "vision_model", network)  # CLIP's, beside its text model.
+        network.config.mask_ratio = 0.0  # A masked autoencoder would hide most patches.
+        return network.eval(), {key: given.get(key) or usual for key, usual in _IMAGENET.items()}
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The Hub's client and each architecture have their own kinds.
+            if getattr(error, "name", None) in ("transformers", "huggingface_hub"):
+                raise missing_extra("transformers", "pretrained") from error
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise NicaError(
+                f"The backbone {self.name} cannot {action} ({cause}). Give the Hugging Face name "
+                "or the folder of an image model that needs no code of its own."
+            ) from error

@@ -1,0 +1,137 @@
+"""Latents that are given: the principal components of a pretrained model's features."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from lightning import Trainer
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor, nn
+
+from nica_lightning._support.atomic import replacing
+from nica_lightning._support.cache import cache_dir, mark_used, remove_unused
+from nica_lightning._support.errors import require
+from nica_lightning.fitted.vae.backbone import Backbone
+
+_BLOCK = 256
+"""The images in one file of the cache, which is the most work that an interruption loses."""
+_LEAST_VARIANCE = 1e-8
+"""Of the first component's. Below it there is only rounding, which whitening would blow up."""
+
+
+class Features:
+    """The features of a data set's `images`, in the cache.
+
+    A file is named by the backbone and by the pixels of its block, so it is valid for any rank,
+    any later run and any copy of the data.
+    """
+
+    def __init__(self, backbone: Backbone, images: np.ndarray, device: torch.device) -> None:
+        self.backbone, self.images, self.device = backbone, images, device
+        self.starts = range(0, len(images), _BLOCK)
+        self.keys = [image_key(image) for image in images]
+
+    def share_out(self, trainer: Trainer) -> None:
+        """Compute this rank's share of the missing blocks, and wait for the others'."""
+        rank, ranks = trainer.global_rank, trainer.world_size
+        missing = [start for start in self.starts[rank::ranks] if not self._path(start).exists()]
+        if missing:
+            remove_unused(self._path(0).parent)
+        console, hidden = Console(stderr=True), rank > 0 or len(missing) < 2
+        for start in track(missing, "Computing features", console=console, disable=hidden):
+            self._block(start)
+        trainer.strategy.barrier()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """Block after block. One that is damaged, or on another node's disk, is computed here."""
+        return map(self._block, self.starts)
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        """The features `(n, d)` of some rising rows."""
+        return np.concatenate(
+            [block[rows[rows // _BLOCK == i] % _BLOCK] for i, block in enumerate(self)]
+        )
+
+    def _path(self, start: int) -> Path:
+        settings = json.dumps([self.backbone.revision, self.backbone.size, self.images.shape[1:]])
+        digest = hashlib.sha256(b"".join([settings.encode(), *self.keys[start : start + _BLOCK]]))
+        return cache_dir() / "features" / f"{digest.hexdigest()[:32]}.npz"
+
+    def _block(self, start: int) -> np.ndarray:
+        path = self._path(start)
+        # An archive, because it has a checksum.
+        with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), path.open("rb") as file:
+            features = np.load(file)["features"]
+            mark_used(path)
+            return features
+        images = torch.from_numpy(np.array(self.images[start : start + _BLOCK]))
+        features = self.backbone(images.to(self.device)).cpu().numpy()
+        with replacing(path) as partial:
+            np.savez(partial, features=features)
+        return features
+
+
+def image_key(image: np.ndarray) -> bytes:
+    return hashlib.sha256(image.tobytes()).digest()[:16]
+
+
+class Pretrained(nn.Module):
+    """Images `(b, C, H, W)` to the first `components` of a backbone's features, whitened.
+
+    Attributes:
+        known: The components of each image of the data set, once `remember` has seen it.
+    """
+
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, backbone: dict[str, Any], features: int, components: int) -> None:
+        super().__init__()
+        self.backbone, self.components = Backbone(**backbone), components
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("projection", torch.zeros(features, components))
+        self.known = np.empty((0, components), np.float32)
+        self._rows: dict[bytes, int] = {}
+        self._known_under = torch.empty(0)
+
+    @classmethod
+    def fitted(cls, backbone: Backbone, features: np.ndarray, most: int) -> "Pretrained":
+        """With at `most` so many principal components of `features`, `(n, d)`."""
+        variances, axes = np.linalg.eigh(np.cov(features.T))
+        variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
+        kept = variances > _LEAST_VARIANCE * max(variances[0], _LEAST_VARIANCE)
+        require(kept.sum() > 1, f"The features of {backbone.name} hardly vary on these images.")
+        module = cls(backbone.identity(), features.shape[1], int(kept.sum()))
+        module.mean.copy_(torch.tensor(features.mean(0)))
+        module.projection.copy_(torch.tensor(axes[:, kept] / np.sqrt(variances[kept])))
+        return module
+
+    def structure(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        shape = {"features": len(self.mean), "components": self.components}
+        return {"backbone": self.backbone.identity(), **shape}
+
+    def features(self, images: np.ndarray, device: torch.device) -> Features:
+        """The backbone's own features of `images`."""
+        return Features(self.backbone, images, device)
+
+    def remember(self, features: Features) -> None:
+        """Spare the images of a data set the backbone from now on."""
+        mean, self._known_under = self.mean.cpu().numpy(), self.projection.cpu().clone()
+        self.known = np.concatenate([(f - mean) @ self._known_under.numpy() for f in features])
+        self._rows = {key: row for row, key in enumerate(features.keys)}
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = [self._rows.get(image_key(image), -1) for image in x.cpu().numpy()]
+        # Weights that were loaded since then may have another projection.
+        if not rows or (min(rows) >= 0 and torch.equal(self._known_under, self.projection.cpu())):
+            return torch.from_numpy(self.known[rows]).to(x.device)
+        with torch.autocast(x.device.type, enabled=False):
+            return (self.backbone(x) - self.mean) @ self.projection

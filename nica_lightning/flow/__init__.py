@@ -1,0 +1,1 @@
+"""A flow's density: networks, source models and surfaces, and their theory."""

@@ -1,0 +1,74 @@
+"""Sources that depend on their own past, or on a label."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nica_lightning.flow.sources.layers import Labels, Prediction, Variance
+from nica_lightning.flow.sources.start import reshape, scale_and_shift
+from nica_lightning.flow.theory import Theory, dynamics_theory
+from nica_lightning.layers.rows import Rows
+from nica_lightning.layers.step import Layer
+from nica_lightning.priors import Prior
+from nica_lightning.priors.smooth import Gaussian, StudentT
+
+
+class Dynamics(nn.Module):
+    """Each source is standardised for its label, predicted, and divided by its recent size.
+
+    What is left, the innovation, is independent in time with the density `errors`.
+
+    Args:
+        sources: The number of sources.
+        errors: The density of the innovations.
+        labels: The number of labels, or 0.
+        lags: The order of each source's autoregression, or 0.
+        variance: Whether each source's variance changes with time.
+    """
+
+    steps: Any  # A ModuleDict, whose items have no type.
+
+    def __init__(
+        self, sources: int, errors: Prior, labels: int = 0, lags: int = 0, variance: bool = False
+    ) -> None:
+        super().__init__()
+        self.errors, self.steps = errors, nn.ModuleDict()
+        if labels:
+            self.steps["labels"] = Labels(sources, labels)
+        if lags:
+            self.steps["spectrum"] = Prediction(sources, lags)
+        if variance:
+            self.steps["variance"] = Variance(sources)
+
+    def as_layers(self) -> tuple[list[Layer], Prior]:
+        """As `Prior.as_layers`."""
+        layers, base = self.errors.as_layers()
+        return [*self.steps.values(), *layers], base
+
+    def signs(self, s: Tensor, rows: Rows) -> Tensor:
+        """±1 for each source, to put its innovations' long tail on the side of a skewed prior's."""
+        maps, base = self.errors.as_layers()
+        if maps or isinstance(base, StudentT):
+            return torch.ones_like(s[0])
+        return scale_and_shift(base, self._innovations(s, rows), reshaped=False)[0].sign()
+
+    def start(self, s: Tensor, rows: Rows) -> None:
+        """Set every part from the sources `s`, `(n, k)`."""
+        self.start_errors(self._innovations(s, rows))
+
+    def start_errors(self, innovations: Tensor) -> None:
+        """Give a learned density of the innovations the shape of these."""
+        maps, base = self.errors.as_layers()
+        for layer in maps:
+            reshape(layer, base, innovations)
+
+    def _innovations(self, s: Tensor, rows: Rows) -> Tensor:
+        for step in self.steps.values():
+            s = step.start(s, rows)
+        return s
+
+    def theory(self, depth: int) -> Theory:
+        """What is known for a flow with `depth` nonlinear blocks."""
+        gaussian = isinstance(self.errors, Gaussian)
+        return dynamics_theory(list(self.steps), linear=depth == 0, gaussian=gaussian)

@@ -1,0 +1,96 @@
+"""The curved surface: the Laplace VAE of Manring and Huang, on rows."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nica_lightning import registry
+from nica_lightning.flow.posterior import Posterior
+from nica_lightning.flow.sources.start import reshape
+from nica_lightning.flow.surfaces.base import LogDensity, Surface
+from nica_lightning.flow.surfaces.network import RowAutoencoder
+from nica_lightning.flow.surfaces.noise import ChannelNoise
+
+_DRAWS, _QUICK_DRAWS = 32, 2
+"""For each row's bound. Doubling the first gains under a tenth of a nat on the wide benchmarks."""
+_DECODED_ROWS = 8192
+"""At once, to stay in the cache."""
+
+
+class Curved(Surface):
+    """`x = unit · (decode(z) + noise) + mean`. A row's coordinates are its posterior's median."""
+
+    exact = False
+
+    mean: Tensor
+    unit: Tensor
+
+    def __init__(self, channels: int, sources: int, depth: int, prior: str = "laplace") -> None:
+        super().__init__(channels, sources)
+        self.net = RowAutoencoder([channels], sources, RowAutoencoder.default_widths, "swish")
+        self.depth = self.net.depth = depth
+        self.noise, self.prior = ChannelNoise(channels), registry.build("priors", prior)
+        self.prior.resize(sources)
+        self.prior_name = prior
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("unit", torch.ones(channels))
+
+    @torch.no_grad()
+    def start_at(self, x: Tensor, sources: Tensor, unit: Tensor) -> None:
+        """Become the linear model of rows `x` with these white `sources`."""
+        self.mean, self.unit = x.mean(0), unit
+        # A standard Laplace source has the variance 2.
+        noise = self.net.start_at(self._scaled(x), math.sqrt(2) * sources)
+        self.noise.log_scale.copy_(noise.log())
+        maps, base = self.prior.as_layers()
+        for layer in maps:
+            reshape(layer, base, self.encode(x))
+
+    def fit_tails(self, x: Tensor) -> None:
+        self.net.fit_tails(self._scaled(x))
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        return super().layout | {"prior": self.prior_name}
+
+    @property
+    def blur(self) -> Tensor:
+        return 2 * (2 * self.net.log_scale).exp()
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return (x.to(self.mean) - self.mean) / self.unit
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.net.encode(self._scaled(x))[0]
+
+    def decode(self, z: Tensor, noisy: bool = False) -> Tensor:
+        x = self.net.decode(z.to(self.mean))
+        return (x + self.noise.sample(len(z)) if noisy else x) * self.unit + self.mean
+
+    def loss(self, x: Tensor, uniform: Tensor) -> Tensor:
+        """The negative ELBO `(n,)`. `uniform`, `(n, k)`, drives the draw."""
+        x = self._scaled(x)
+        z, kl = Posterior(self.prior, *self.net.encode(x)).draw(uniform)
+        return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z))
+
+    def log_prob(self, x: Tensor, prior: LogDensity, quick: bool = False) -> Tensor:
+        """The importance-weighted bound (Burda et al., 2016), with draws `zⱼ` from the posterior:
+
+            log p(x) ≳ log meanⱼ p(x | zⱼ) prior(zⱼ) / q(zⱼ | x)
+
+        Every row gets the same evenly spread draws, so that its score depends on it alone.
+        """
+        draws, bounds = _QUICK_DRAWS if quick else _DRAWS, []
+        sobol = torch.quasirandom.SobolEngine(self.sources, scramble=True, seed=0)
+        uniform = sobol.draw(draws).clamp(1e-6, 1 - 1e-6).to(self.mean)
+        offsets = torch.distributions.Laplace(0.0, 1.0, False).icdf(uniform)
+        for rows in self._scaled(x).split(_DECODED_ROWS // draws):
+            loc, log_scale = (part[:, None] for part in self.net.encode(rows))
+            z = (loc + log_scale.exp() * offsets).flatten(0, 1)
+            residual = rows.repeat_interleave(draws, 0) - self.net.decode(z)
+            joint = (self.noise.log_prob(residual) + prior(z)).view(len(rows), draws)
+            posterior = -(offsets.abs() + log_scale + math.log(2)).sum(-1)
+            bounds.append((joint - posterior).logsumexp(1))
+        return torch.cat(bounds) - math.log(draws) - self.unit.log().sum()

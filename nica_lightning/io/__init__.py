@@ -1,0 +1,1 @@
+"""Files to `Observations` and back, without torch or Lightning."""

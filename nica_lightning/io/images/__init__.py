@@ -1,0 +1,1 @@
+"""Images from folders, arrays and Datasets, decoded once into a cache."""

@@ -1,0 +1,1 @@
+"""Prices from files or Yahoo, and their returns."""

@@ -1,1 +1,0 @@
-"""Jacobian contrasts and reconstruction losses."""

@@ -1,1 +1,0 @@
-"""The run folder: checkpoints, loading and saved results."""

@@ -1,0 +1,1 @@
+"""Starts, moves, optimisers, and the score that chooses among candidates."""

@@ -1,0 +1,181 @@
+"""Candidate models as plain values, and the one rule that chooses between two of them."""
+
+import math
+from typing import Any, NotRequired, TypedDict
+
+import torch
+from torch import Tensor
+
+from nica_lightning.search import settings
+from nica_lightning.search.stretches import mean_gain
+
+
+class Fit(TypedDict):
+    """A candidate and its scores, in types that a checkpoint can hold."""
+
+    layout: dict[str, Any]
+    """Its layers and source model, as `Density.rebuild` takes them."""
+    weights: dict[str, Tensor]
+    trained: float
+    """The mean log-likelihood of the search's training rows."""
+    held_out: list[float]
+    """The same in each of a few runs of held-out rows."""
+    promise: float
+    """What it gained on the training rows over the fit from which it started."""
+    settled: bool
+    """Its loss has stopped falling on the rows that it was fitted to."""
+    complete: bool
+    """Those were all the search's rows, and every layer was free."""
+    sources: int
+    parameters_per_row: float
+    shared: float
+    """What it would gain by letting its sources share their variance."""
+    dependence: list[float]
+    """Between its sources, within a row and then at each lag. Empty for independent rows."""
+    chance: float
+    """What independent sources as slow as these would show, and has been taken off."""
+    sample: NotRequired[Tensor]
+    """Its sources on a few rows, `(n, k)`, if those rows are a VAE's latents."""
+
+
+def depth_of(fit: Fit) -> int:
+    """The number of nonlinear blocks."""
+    return fit["layout"]["depth"] + fit["layout"]["front"]
+
+
+def complexity(fit: Fit) -> tuple[int, int, int]:
+    """Blocks first, then the prior's freedom, then the parts of the dynamics.
+
+    In a nonlinear model with dynamics, a learned prior counts as a block. It is a map of each
+    source too, after the prediction instead of before it.
+    """
+    layout, depth = fit["layout"], depth_of(fit)
+    freedom = {"learned_kinked": 1, "learned": 2}.get(str(layout["prior"]), 0)
+    parts = len(layout["dynamics"] or {})
+    return depth + bool(depth and freedom and parts), freedom, parts
+
+
+def is_larger(new: Fit, old: Fit) -> bool:
+    """Whether `new` has more blocks, and they do not just take the place of a learned prior."""
+    return depth_of(new) > depth_of(old) and new["parameters_per_row"] > old["parameters_per_row"]
+
+
+def gain(new: Fit, old: Fit) -> tuple[float, float]:
+    """The held-out log-likelihood that `new` gains on each row, and its standard error."""
+    return mean_gain(new["held_out"], old["held_out"])
+
+
+def least_gain(fit: Fit) -> float:
+    """With many sources, two fits of one model differ by more than `LEAST_GAIN` once settled."""
+    return max(settings.LEAST_GAIN, 2 * settings.TOLERANCE * fit["sources"])
+
+
+def fits_better(new: Fit, old: Fit) -> bool:
+    """Whether `new` gains enough to matter.
+
+    A real gain shows on the training rows too; a lucky stretch of a time series does not. A
+    needless block can ruin the sources. So if memorising could explain its training gain, the
+    held-out gain must be half of that, and more than chance.
+    """
+    (held_out, error), trained = gain(new, old), new["trained"] - old["trained"]
+    extra = new["parameters_per_row"] - old["parameters_per_row"]
+    doubtful = is_larger(new, old) and trained < settings.MEMORISED * extra
+    if doubtful and held_out < max(2 * error, trained / 2):
+        return False
+    return min(held_out, trained) > least_gain(new)
+
+
+def is_independent(fit: Fit) -> bool:
+    """Whether its sources share too little variance for a block to gain from."""
+    return fit["shared"] < settings.LEAST_GAIN * fit["sources"]
+
+
+def is_finished(fit: Fit) -> bool:
+    """Whether its sources share no more variance than those of a right fit do."""
+    return fit["shared"] < settings.TRACE_SHARED * fit["sources"]
+
+
+def is_stuck(fit: Fit) -> bool:
+    """Whether a deep fit has nearly, but not quite, freed its sources: the mark of a local optimum.
+
+    By chance, each pair of sources adds `χ²₁ / 2n` to the shared variance.
+    """
+    k = fit["sources"]
+    chance = math.sqrt(k * (k - 1)) / (2 * settings.START_ROWS)
+    near = is_independent(fit) and fit["shared"] > settings.STUCK_DEVIATIONS * chance
+    return near and depth_of(fit) >= settings.STUCK_DEPTH
+
+
+def warps(deep: Fit, shallow: Fit) -> bool:
+    """Whether `deep` gains by bending dependent sources, and not by undoing a mixture.
+
+    A market or a heart drives several sources at once. Bending those until they look independent
+    gains likelihood too, and shows in one of two ways:
+
+    1. The gain is no more than `shallow` would make if its sources shared their variance.
+    2. The independence holds within a row only. Undoing a mixture brings it at every lag, and
+       for every label. The more dependence is left there, the larger the gain must be.
+    """
+    explained = settings.SHARED_MARGIN * max(shallow["shared"] - deep["shared"], 0)
+    unexplained = gain(deep, shallow)[0] - explained
+    if is_larger(deep, shallow) and unexplained < settings.LEAST_GAIN < explained:
+        return True
+    if complexity(deep)[0] == complexity(shallow)[0] or not deep["dependence"]:
+        return False
+    removed = max(shallow["dependence"]) - max(deep["dependence"])
+    left = max(deep["dependence"][1:])
+    if left > max(removed, 0) and unexplained < settings.PLAIN_GAIN * deep["sources"]:
+        return True
+    freed = left == 0 or left + deep["chance"] < settings.TRACE_LEFT * removed
+    maps = (depth_of(deep) - depth_of(shallow)) * deep["sources"]
+    return not freed and gain(deep, shallow)[0] < settings.WARP_GAIN * maps
+
+
+def strays(deep: Fit, linear: Fit, kinked: bool) -> bool:
+    """Whether `deep` leaves the linear sources of a VAE's latents for too small a gain.
+
+    Those latents are nearly a linear mixture, but blurred by noise. Quite different maps of them
+    then fit almost equally well, and the nearest is the likeliest. Without a kink or dynamics to
+    pin the sources down, even a near one is no better than none.
+    """
+    k = deep["sources"]
+    if gain(deep, linear)[0] > settings.STRAY_GAIN * k:
+        return False
+    correlations = torch.cat([deep["sample"], linear["sample"]], dim=1).T.corrcoef()[:k, k:]
+    near = correlations.abs().amax(1).mean() > settings.LEAST_AGREEMENT
+    return not (near and (kinked or deep["layout"]["dynamics"]))
+
+
+def replaces(new: Fit, old: Fit) -> bool:
+    """The rule: the simpler wins, unless the other fits better without warping the sources."""
+    shallow, deep = sorted((new, old), key=depth_of)
+    if depth_of(deep) > depth_of(shallow) and warps(deep, shallow):
+        return new is shallow
+    if complexity(new) == complexity(old):
+        return new["trained"] > old["trained"]
+    plain, rich = sorted((new, old), key=complexity)
+    return new is (rich if fits_better(rich, plain) else plain)
+
+
+def misled(fit: Fit) -> bool:
+    """Whether a fit that uses time order leaves its sources, or their innovations, very dependent.
+
+    Prediction stresses what changes quickly. That can be a filter's stop band, or the moments at
+    which all sources jump together, and then the order of the rows is better ignored. Sources
+    that change only a few times, as a test rig's settings do, are too slow to tell.
+    """
+    ordered = bool({"lags", "variance"} & set(fit["layout"]["dynamics"] or {}))
+    return (
+        ordered
+        and fit["chance"] < settings.MOST_CHANCE
+        and (
+            max(fit["dependence"]) > settings.MUCH_DEPENDENCE
+            or fit["shared"] > settings.MUCH_SHARED * fit["sources"]
+        )
+    )
+
+
+def is_clean(fit: Fit, misled_fit: Fit) -> bool:
+    """Whether `fit` leaves next to no dependence at any lag, in enough rows to tell."""
+    least = max(settings.NO_DEPENDENCE, max(misled_fit["dependence"]) / 10)
+    return fit["chance"] < 2 * settings.MUCH_DEPENDENCE and max(fit["dependence"]) < least

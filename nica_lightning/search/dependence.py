@@ -1,0 +1,73 @@
+"""How much different sources depend on each other, within a row and between rows."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nica_lightning.layers.rows import Rows
+
+_LAGS = (0, 1, 3, 9)
+"""Short ones: dependence between two views of one event fades as the event does."""
+_LEAST_PAIRED = 0.25
+"""The share of rows that must have a neighbour at a lag, or else its estimate is mostly noise."""
+_DEGREES = 3
+"""Of the polynomials: enough for a shared mean, size or skew."""
+
+
+def lagged_dependence(s: Tensor, rows: Rows) -> tuple[list[float], float]:
+    """For each lag, the mean over pairs `i ≠ j` of `Σ corr²(Pₐ(rank sᵢ,ₜ), P_b(rank sⱼ,ₜ₋ₗ))`.
+
+    `s` is `(n, k)` on the CPU, and `P` are Legendre's polynomials, so no map of a single source
+    changes the result. Slow sources look dependent by chance. That level, the same mean over all
+    circular shifts, is taken off with three of its deviations, and is returned too. If rows have
+    labels, a last entry gives the mean dependence within the rows of one label.
+    """
+    n, k = s.shape
+    uniform = np.linspace(-1, 1, n + 2, dtype=np.float32)[1:-1]
+    values = np.polynomial.legendre.legvander(uniform, _DEGREES)[:, 1:]
+    table = torch.from_numpy((values - values.mean(0)) / values.std(0)).float()
+    features, pairs = table[_ranks(s).T].flatten(1), max(k * (k - 1), 1)
+
+    def between(squares: Tensor) -> float:
+        sums = squares.view(k, _DEGREES, k, _DEGREES).sum((1, 3))
+        return float(sums.sum() - sums.trace()) / pairs
+
+    spectra = (torch.fft.rfft(features.T) / n).abs().square()
+    chance, found = between(2 * spectra @ spectra.T), []  # By Parseval's theorem.
+    deviation = chance * math.sqrt(4 / (pairs * _DEGREES**2))
+    for lag in _LAGS:
+        paired = (rows.age[lag:] >= lag)[:, None]
+        if (share := float(paired.sum()) / n) < _LEAST_PAIRED:
+            found.append(0.0)
+            continue
+        correlations = (features[lag:] * paired).T @ features[: n - lag] / (share * n)
+        found.append(max(between(correlations.square()) - (chance + 3 * deviation) / share, 0.0))
+    groups = features[rows.label.argsort()].split(rows.label.unique(return_counts=True)[1].tolist())
+    if len(groups) > 1:
+        sums = (centred.T @ centred for group in groups for centred in [group - group.mean(0)])
+        within = sum(between(s.square()) / len(g) for s, g in zip(sums, groups, strict=True)) / n
+        found.append(max(within - (chance + 3 * deviation) * len(groups), 0.0))
+    return found, chance
+
+
+def shared_size(e: Tensor) -> float:
+    """What a density would gain, in nats a row, by letting the sizes of `e` rise and fall together.
+
+    `e`, `(n, k)` on the CPU, holds the sources or their innovations. Each `|e − median|` is made
+    exponential by its ranks, as a Laplace source's is. With `R` the correlations of those sizes,
+    the gain is about `−½ log det R`, of which `k (k − 1) / 4n` is chance.
+    """
+    n, k = e.shape
+    exponential = -torch.linspace(1, 0, n + 2)[1:-1].log()
+    exponential = (exponential - exponential.mean()) / exponential.std()
+    sizes = exponential[_ranks((e - e.median(0).values).abs())]
+    correlations = (sizes @ sizes.T).double() / (n - 1) + 1e-6 * torch.eye(k)
+    return float(-correlations.logdet() / 2) - k * (k - 1) / (4 * n)
+
+
+def _ranks(s: Tensor) -> Tensor:
+    """`(k, n)` ranks from 0, of `s`, `(n, k)`. NumPy sorts several times faster than torch."""
+    order = torch.from_numpy(s.T.contiguous().numpy().argsort())
+    return torch.empty_like(order).scatter_(1, order, torch.arange(len(s)).expand_as(order))

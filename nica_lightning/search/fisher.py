@@ -1,0 +1,278 @@
+"""The default solver: runs the search's trials by Fisher-preconditioned L-BFGS."""
+
+import copy
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nica_lightning._support.errors import warn
+from nica_lightning.flow.density import Density
+from nica_lightning.flow.sources.dynamics import Dynamics
+from nica_lightning.flow.sources.layers import Labels
+from nica_lightning.layers.rows import Rows
+from nica_lightning.layers.step import Layer
+from nica_lightning.observations import validation_start
+from nica_lightning.priors import Prior
+from nica_lightning.search import bursts, moves, settings
+from nica_lightning.search.base import Solver
+from nica_lightning.search.candidates import Fit, depth_of, gain
+from nica_lightning.search.choice import Choices, is_sorted
+from nica_lightning.search.dependence import lagged_dependence, shared_size
+from nica_lightning.search.events import ready_for_events
+from nica_lightning.search.optimisers import curvature
+from nica_lightning.search.optimisers.lbfgs import minimise
+from nica_lightning.search.optimisers.likelihood import Likelihood, log_likelihoods, outputs
+from nica_lightning.search.plan import Search, Trial
+from nica_lightning.search.ranks import Ranks
+from nica_lightning.search.stretches import by_stretch
+from nica_lightning.search.ties import with_noise_floor, without_ties
+
+
+class FisherSolver(Solver):
+    """Chooses a dense flow's depth, and whatever `choices` leaves open of its source model.
+
+    A round is a few trials. If `continued`, the density is moved to the new rows instead.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        rows: dict[str, Rows],
+        ranks: Ranks,
+        seed: int,
+        continued: bool,
+        choices: Choices,
+        max_depth: int,
+    ) -> None:
+        some = rows["train"].thinned(10 * settings.FEWEST_ROWS).x.cpu()
+        choices = replace(choices, time=choices.time and not is_sorted(some))
+        if len(some.unique(dim=0)) < settings.FEWEST_ROWS:
+            # A few points, however often repeated, cannot show a curve.
+            choices, max_depth = replace(choices, time=False), 0
+        else:
+            rows = without_ties(with_noise_floor(rows) if choices.time else rows)
+            rows, eventful = ready_for_events(rows)
+            choices = replace(choices, eventful=eventful)
+        if density.sources**2 > settings.MOST_WEIGHTS_PER_ROW * len(rows["train"]):
+            max_depth = 0
+        super().__init__(density, rows, ranks)
+        self.choices, self.max_depth, self.work = choices, max_depth, copy.deepcopy(density)
+        train, val = rows["train"], rows["val"]
+        self.small = len(train) < settings.FEWEST_ROWS
+        if len(val) == 0 and not self.small:
+            end = validation_start(len(train))
+            train, val = train[:end], train[end:]
+        most = max(settings.SEARCH_ROWS, settings.ROWS_PER_SOURCE * density.sources)
+        window = settings.SEARCH_WINDOW if choices.time and not choices.labels else 1
+        if choices.time and choices.labels:
+            window = settings.WINDOW  # Short enough to meet every label.
+        self.train, self.val = train.thinned(most, window), val.thinned(most, window)
+        earlier = _describe(density) if continued else None
+        self.resume({"seed": seed % 2**62, "earlier": earlier, "best": None, "fits": []})
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        if "best" not in progress:  # Format 1, whose search took another order.
+            warn("An earlier version saved this search. It starts again from its best fit.")
+            best, continued = _describe(self.density), progress["earlier"] is not None
+            progress = progress | {"earlier": best if continued else None, "best": best, "fits": []}
+        self.progress, self.search = progress, Search(self.choices, self.max_depth)
+        if progress["earlier"] is not None:
+            self.plan = self.search.continued(progress["earlier"])
+        else:
+            self.plan = self.search.small() if self.small else self.search.fresh(progress["best"])
+        self.trial: Trial | None = next(self.plan)
+        for fit in progress["fits"]:
+            self._tell(fit)
+
+    @property
+    def finished(self) -> bool:
+        return self.trial is None
+
+    @property
+    def activity(self) -> str:
+        return self.trial.activity if self.trial else "done"
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        """Run trials until the leader changes, or for long enough to be worth saving."""
+        fits, leader, work = self.progress["fits"], partial(getattr, self.search, "leader", None), 0
+        before = leader()
+        while self.trial is not None and leader() is before and work < settings.ROUND_VALUES:
+            work += self.train.x.numel() * self.trial.steps
+            fits.append(self._run(self.trial))
+            self._tell(fits[-1])
+        _restore(self.density, leader() or fits[-1], self.train.x)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        density, rows = self.density, Rows.joined(list(self.rows.values()))
+        trial = Trial("finishing on all rows", None, None, settings.FINAL_STEPS, "final")
+        self.work = density
+        for _ in range(settings.MOST_FINISHES if len(self.rows["test"]) else 0):
+            if self._optimise(density.layers, density.source_model, rows, trial):
+                break
+        if not density.depth and density.reduction is None and len(rows) >= settings.FEWEST_ROWS:
+            weight = density.dense_network.dense[-1].weight
+            weight.copy_(self.ranks.decide(lambda: _with_bursts_gathered(density, rows)))
+        self._fit_marginals(density, rows, trial)
+
+    def findings(self) -> dict[str, Any]:
+        if not self.finished:
+            return {}
+        search = self.search
+        found: dict[str, Any] = {"depth_refused": search.refused} if search.refused else {}
+        if len(search.leader["held_out"]) > 1 and not self.small:
+            mean, error = gain(search.leader, search.linear)
+            found |= {"gain_over_linear": mean, "gain_over_linear_se": error}
+            found["nonlinearity_helped"] = depth_of(search.leader) > 0 and mean > 2 * error
+        return found
+
+    def _tell(self, fit: Fit) -> None:
+        try:
+            self.trial = self.plan.send(fit)
+        except StopIteration:
+            self.trial = None
+
+    def _run(self, trial: Trial) -> Fit:
+        density, final = self.work, trial.scope == "final"
+        start = self.ranks.decide(lambda: self._start(trial))
+        if start["promise"] < 0 or not trial.steps:
+            return start
+        _restore(density, start, self.train.x)
+        rows, layers = self.train, density.layers
+        if final:
+            rows = Rows.joined([self.rows["train"], self.rows["val"]])
+        elif trial.scope == "probe":
+            rows = moves.sample(density, rows, settings.PROBE_VALUES // density.channels)
+        elif trial.scope == "sources" and len(layers) > 1:
+            rows, layers = rows.with_values(outputs(layers[:-1], rows)), layers[-1:]
+        settled = self._optimise(layers, density.source_model, rows, trial)
+        if final:
+            self._fit_marginals(density, self.train, trial)
+        complete = len(rows) >= len(self.train) and len(layers) == len(density.layers)
+        return self.ranks.decide(lambda: self._scored(trial, rows, settled, complete))
+
+    def _fit_marginals(self, density: Density, rows: Rows, trial: Trial) -> None:
+        """With dynamics, the density of a row on its own has had no part in the fit so far."""
+        if density.dynamics is not None:
+            some = rows.thinned(settings.START_ROWS)
+            sources = some.with_values(outputs(density.layers, some))
+            self._optimise([], density.prior, sources, trial)
+
+    def _start(self, trial: Trial) -> Fit:
+        """The trial's first candidate. Its promise is negative if its move found no use for it."""
+        if trial.move is None and trial.origin is not None:
+            return trial.origin | {"promise": 0.0}
+        rows = self.train.cpu()
+        if trial.origin is not None:
+            _restore(self.work, trial.origin, rows.x)
+        random = torch.Generator().manual_seed(self.progress["seed"] + len(self.progress["fits"]))
+        hopeless = trial.move is not None and trial.move(self.work, rows, random) is False
+        return _describe(self.work) | {"promise": -math.inf if hopeless else 0.0}
+
+    def _optimise(
+        self, layers: list[Layer], source_model: Prior | Dynamics, rows: Rows, trial: Trial
+    ) -> bool:
+        """Fit these parts to `rows`, and say whether the loss settled."""
+        final = trial.scope == "final"
+        width = settings.FINAL_WIDTH if final else settings.WIDTH
+        rows = rows.broken(min(settings.LEAST_SEGMENTS, len(rows) // settings.WINDOW))
+        loss = Likelihood(layers, source_model, rows, self.ranks, width)
+        most = settings.WHOLE_DEEP if len(layers) > 1 else settings.WHOLE_LINEAR
+        fisher = curvature.whole if len(loss.start) <= most else curvature.by_layer
+        predicted = bool(layers) and "lags" in (self.work.layout["dynamics"] or {})
+        tolerance = (settings.FINAL_TOLERANCE if final else settings.TOLERANCE) * self.work.sources
+        theta, settled = minimise(
+            loss,
+            loss.start,
+            self.ranks,
+            trial.steps,
+            tolerance,
+            partial(fisher, loss, ordered=predicted),
+            loss.move,
+        )
+        loss.assign(theta)
+        return settled
+
+    def _scored(self, trial: Trial, rows: Rows, settled: bool, complete: bool) -> Fit:
+        density, final = self.work, trial.scope == "final"
+        fit = _describe(density) | {"settled": settled, "complete": complete}
+        fit["trained"] = float(_log_likelihoods(density, self.train).mean())
+        fit["parameters_per_row"] = sum(p.numel() for p in density.parameters()) / len(self.train)
+        if len(held_out := self.rows["test"] if final else self.val):
+            fit["held_out"] = by_stretch(_log_likelihoods(density, held_out).cpu())
+        if (self.max_depth or self.ordered) and not final:
+            self._measure_dependence(fit)
+        if self.choices.blurred:
+            fit["sample"] = outputs(density.layers, self.train.thinned(settings.SAMPLE_ROWS)).cpu()
+        if trial.origin is not None:
+            fit["promise"] = fit["trained"] - trial.origin["trained"]
+        if trial.origin is not None and trial.scope == "probe" and not complete:
+            own = _log_likelihoods(density, rows).mean()
+            _restore(density, trial.origin, rows.x)
+            own_gain = float(own - _log_likelihoods(density, rows).mean())
+            fit["promise"] += settings.OVERFIT_SHARE * (own_gain - fit["promise"])
+        return fit
+
+    @property
+    def ordered(self) -> bool:
+        """Whether any candidate so far has used the order of the rows."""
+        return self.work.looks_back or any(fit["dependence"] for fit in self.progress["fits"])
+
+    def _measure_dependence(self, fit: Fit) -> None:
+        density = self.work
+        steps = list(density.dynamics.steps.values()) if density.dynamics else []
+        some = moves.sample(density, self.train, settings.START_ROWS)
+        fit["shared"] = shared_size(outputs([*density.layers, *steps], some).cpu())
+        if self.ordered or self.choices.labels:
+            # Sources may depend on each other through their label.
+            layers = [*density.layers, *(step for step in steps if isinstance(step, Labels))]
+            some = self.train.thinned(settings.DEPENDENCE_ROWS, settings.WINDOW)
+            fit["dependence"], fit["chance"] = lagged_dependence(
+                outputs(layers, some).cpu(), some.cpu()
+            )
+
+
+def _with_bursts_gathered(density: Density, rows: Rows) -> Tensor:
+    """The weight `[W | b]` of a linear model's last layer, after `bursts.gathering`."""
+    weight = density.dense_network.dense[-1].weight.cpu().double()
+    some = rows.thinned(settings.BURST_VALUES // density.sources, settings.BURST_WINDOW)
+    sources = outputs(density.layers, some).cpu().double()
+    change = bursts.gathering(sources.numpy(), weight[:, :-1].inverse().numpy())
+    if change is not None:
+        median, matrix = sources.median(0).values, torch.from_numpy(change)
+        weight = matrix @ weight
+        weight[:, -1] += median - matrix @ median
+    return weight
+
+
+def _describe(density: Density) -> Fit:
+    return Fit(
+        layout=dict(density.layout),
+        weights={name: value.cpu().clone() for name, value in density.state_dict().items()},
+        trained=0.0,
+        held_out=[],
+        promise=0.0,
+        settled=False,
+        complete=False,
+        sources=density.sources,
+        parameters_per_row=0.0,
+        shared=0.0,
+        dependence=[],
+        chance=0.0,
+    )
+
+
+def _restore(density: Density, fit: Fit, like: Tensor) -> None:
+    if density.layout != fit["layout"]:
+        density.rebuild(**fit["layout"])
+    density.to(like).load_state_dict(fit["weights"])
+
+
+def _log_likelihoods(density: Density, rows: Rows) -> Tensor:
+    found = log_likelihoods(density.layers, density.source_model, rows)
+    return found - density.source_normaliser

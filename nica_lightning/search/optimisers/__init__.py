@@ -1,0 +1,1 @@
+"""The loss of a candidate, and the methods that minimise it."""

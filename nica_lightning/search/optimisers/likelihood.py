@@ -1,0 +1,133 @@
+"""A flow's loss and its derivatives, as functions of one flat vector of parameters."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from nica_lightning.flow.networks.dense import square
+from nica_lightning.flow.sources.dynamics import Dynamics
+from nica_lightning.layers.rows import Rows
+from nica_lightning.layers.step import Layer, Pass
+from nica_lightning.priors import Prior
+from nica_lightning.priors.loss import prior_loss
+from nica_lightning.search import settings
+from nica_lightning.search.ranks import Ranks
+
+Scores = Literal["none", "element-wise", "all"]
+
+
+class Derivatives(NamedTuple):
+    """Each row's `loss`, and for each layer its output `y`, `g = ∂loss/∂y` and `by_weight`."""
+
+    loss: Tensor
+    y: list[Tensor]
+    g: list[Tensor]
+    by_weight: list[Tensor]
+
+
+class Likelihood:
+    """The mean negative log-likelihood of `rows` under `layers` and a source model.
+
+        loss(θ) = mean of [−log ρ(output) − Σ log-determinants] + RIDGE ‖θ − θ₀‖² / 2n
+
+    The prior's kinks are rounded over `width`. The last term spares dense layers, and keeps the
+    others' unused parameters near their start `θ₀`. Each of `ranks` takes a share of the rows.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        source_model: Prior | Dynamics,
+        rows: Rows,
+        ranks: Ranks,
+        width: float = 0.0,
+    ) -> None:
+        more, self.prior = source_model.as_layers()
+        self.layers, self.rows, self.ranks, self.width = [*layers, *more], rows, ranks, width
+        self.weights = [layer.weight for layer in self.layers]
+        self.weights += [p for p in self.prior.parameters() if p.requires_grad]
+        self.sizes = [weight.numel() for weight in self.weights]
+        self.mine = chunks(ranks.share(rows), rows.x.shape[1])
+        self.start = torch.cat([weight.detach().flatten() for weight in self.weights])
+        self.ridge = torch.zeros_like(self.start)
+        for layer, ridge in zip(self.layers, self.ridge.split(self.sizes), strict=False):
+            ridge.fill_(0 if layer.relative else settings.RIDGE / len(rows))
+
+    def __call__(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and its gradient, which for dense layers is relative."""
+        total = theta.new_zeros(len(theta) + 1, dtype=torch.float64)
+        for chunk in self.mine:
+            found = self.derivatives(theta, chunk)
+            total[0] += found.loss.sum(dtype=torch.float64)
+            total[1:] += torch.cat([part.flatten() for part in found.by_weight])
+        total = self.ranks.sum(total) / len(self.rows)
+        pull = self.ridge * (theta - self.start)
+        return total[0] + pull @ (theta - self.start) / 2, total[1:].to(theta) + pull
+
+    def move(self, theta: Tensor, step: Tensor) -> Tensor:
+        """`theta + step`, except that a dense layer's step `E` changes `[W | b]` by `E [W | b]`."""
+        parts = self.split(step)
+        for i, (layer, weight) in enumerate(zip(self.layers, self.split(theta), strict=False)):
+            if layer.relative:
+                parts[i] = parts[i] @ square(weight)
+        return theta + torch.cat([part.flatten() for part in parts])
+
+    def assign(self, theta: Tensor) -> None:
+        """Write `theta` into the layers."""
+        for weight, part in zip(self.weights, self.split(theta), strict=True):
+            weight.data.copy_(part)
+
+    def split(self, theta: Tensor) -> list[Tensor]:
+        """`theta` in the shapes of the weights."""
+        parts = theta.split(self.sizes)
+        return [part.view_as(weight) for part, weight in zip(parts, self.weights, strict=True)]
+
+    def derivatives(self, theta: Tensor, rows: Rows, scores: Scores = "none") -> Derivatives:
+        """One pass forward and one back. For layers with `scores`, gradients are each row's own."""
+        weights, count = self.split(theta), len(self.layers)
+        for parameter, value in zip(self.weights[count:], weights[count:], strict=True):
+            parameter.data.copy_(value)
+        passes = _forward(self.layers, weights, rows, scores)
+        loss, g, by_weight = prior_loss(self.prior, passes[-1].y, self.width, scores != "none")
+        by_output: list[Tensor] = []
+        for step in reversed(passes):
+            by_output.insert(0, g)
+            g, gradient = step.backward(g)
+            by_weight.insert(0, gradient)
+            loss -= step.logdet
+        return Derivatives(loss, [step.y for step in passes], by_output, by_weight)
+
+
+def outputs(layers: Sequence[Layer], rows: Rows) -> Tensor:
+    """`rows` after `layers`, `(n, channels)`."""
+    weights, parts = [layer.weight.data for layer in layers], chunks(rows, rows.x.shape[1])
+    return torch.cat([_forward(layers, weights, part)[-1].y for part in parts], dim=1).T
+
+
+def log_likelihoods(layers: Sequence[Layer], source_model: Prior | Dynamics, rows: Rows) -> Tensor:
+    """Each row's exact log-likelihood `(n,)`, given the rows before it."""
+    more, prior = source_model.as_layers()
+    layers, parts = [*layers, *more], []
+    for chunk in chunks(rows, rows.x.shape[1]):
+        passes = _forward(layers, [layer.weight.data for layer in layers], chunk)
+        parts.append(sum(p.logdet for p in passes) - prior_loss(prior, passes[-1].y, 0.0, False)[0])
+    return torch.cat(parts).double().nan_to_num(-1e30, -1e30, -1e30)
+
+
+def chunks(rows: Rows, values_per_row: int) -> list[Rows]:
+    """`rows` in runs that suit the device's cache, each with its channels contiguous."""
+    values = settings.CHUNK_VALUES_CPU if rows.x.is_cpu else settings.CHUNK_VALUES_GPU
+    size = max(values // values_per_row, settings.CHUNK_ROWS)
+    return [run.with_values(run.x.T.contiguous().T) for run in rows.split(len(rows) // size + 1)]
+
+
+def _forward(
+    layers: Sequence[Layer], weights: Sequence[Tensor], rows: Rows, scores: Scores = "none"
+) -> list[Pass]:
+    passes: list[Pass] = []
+    for layer, weight in zip(layers, weights, strict=False):
+        each_row = scores == "all" or (scores == "element-wise" and not layer.relative)
+        passes.append(layer.trace(weight, passes[-1].y if passes else rows.x.T, rows, each_row))
+    return passes

@@ -1,0 +1,1 @@
+"""Choosing and fitting a surface, for fewer sources than channels."""

@@ -1,1 +1,0 @@
-"""The optimisers that work on all rows at once, and their schedules."""

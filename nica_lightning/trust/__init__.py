@@ -1,0 +1,1 @@
+"""The verdict on sources, which refits; and linear baselines."""
