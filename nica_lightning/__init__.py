@@ -10,17 +10,28 @@ if TYPE_CHECKING:
     from nica_lightning.estimator import NonlinearICA
     from nica_lightning.fitted.run import load
     from nica_lightning.flow.autoencoder import Autoencoder
+    from nica_lightning.layers.plugins import Dynamics, Layer
+    from nica_lightning.layers.rows import Rows
     from nica_lightning.models.base import Model
+    from nica_lightning.models.flow import Flow
+    from nica_lightning.models.oct import OCTFlow
+    from nica_lightning.models.vae import VAE
     from nica_lightning.priors import Prior
 
 __all__ = [
+    "VAE",
     "Activation",
     "Autoencoder",
     "DataModule",
+    "Dynamics",
+    "Flow",
     "Images",
+    "Layer",
     "Model",
     "NonlinearICA",
+    "OCTFlow",
     "Prior",
+    "Rows",
     "load",
 ]
 
@@ -29,10 +40,16 @@ _HOMES = {
     "Activation": "activations",
     "Autoencoder": "flow.autoencoder",
     "DataModule": "data.base",
+    "Dynamics": "layers.plugins",
+    "Flow": "models.flow",
     "Images": "data.images",
+    "Layer": "layers.plugins",
     "Model": "models.base",
     "NonlinearICA": "estimator",
+    "OCTFlow": "models.oct",
     "Prior": "priors",
+    "Rows": "layers.rows",
+    "VAE": "models.vae",
     "load": "fitted.run",
 }
 

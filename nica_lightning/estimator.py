@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 from nica_lightning._support.errors import require, warn
 from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.estimation.inputs import InputMixin
-from nica_lightning.estimation.saving import GivenRows, write_run
+from nica_lightning.estimation.saving import GivenRows, packed, write_run
 from nica_lightning.estimation.settings import Seed, check_settings, device_options, seed_of
+from nica_lightning.fitted import checkpoint, migrations
 from nica_lightning.fitted.following import Names
 from nica_lightning.fitted.loadings import Loadings, loadings_of
 from nica_lightning.fitted.profile import Profile, drawn_rows
@@ -27,13 +28,13 @@ from nica_lightning.fitted.run import Fitted
 from nica_lightning.fitted.sources import Drop, indices, is_linear, source_names
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, probe_rows
 from nica_lightning.registry import Spec
 from nica_lightning.training.fit import fit
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.trust.stability import assess
 
-Dynamics = Literal["auto", "none"] | None
+migrations.admit_pickled_classes()
 
 
 class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
@@ -44,7 +45,11 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
     everywhere else. A column that is a clock or a counter is no signal, and is passed through.
     `X` may also be an MNE `Raw`.
 
-    >>> sources = NonlinearICA(random_state=0).fit_transform(X)
+    >>> S = np.random.default_rng(0).laplace(size=(2000, 2))
+    >>> X = np.arcsinh(S @ [[2, 1], [-1, 2]])
+    >>> found = NonlinearICA(random_state=0).fit_transform(X)
+    >>> np.abs(np.corrcoef(found.T, S.T)[:2, 2:]).max(axis=1).round(2)
+    array([1., 1.])
 
     Args:
         n_components: The number of sources, or `auto` to choose it. The default is one for each
@@ -61,9 +66,10 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
             if there is one and the table is large. The fitted model is kept on the CPU.
         dynamics: `auto` uses each source's spectrum and changing variance if they help, and `none`
             treats the rows as independent. The default is `auto`, unless a prior is named or
-            `oct_weight` is positive: an OCT flow has no dynamics.
+            `oct_weight` is positive: an OCT flow has no dynamics. It may also be a plug-in's.
         na_values: Numbers that stand for a gap, such as -9999. The fit also finds such codes by
             itself, unless this is the empty list.
+        layer: A plug-in's layer, which the fit tries as a block beside its own.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -78,9 +84,6 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         n_iter_: The number of the solver's rounds, or of epochs.
     """
 
-    # For an estimator that was pickled without them.
-    device = "auto"
-    dynamics: Dynamics = None
     _groups: dict[str, list[str]] | None = None
 
     def __init__(
@@ -95,8 +98,9 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         random_state: Seed = None,
         verbose: bool = False,
         device: str = "auto",
-        dynamics: Dynamics = None,
+        dynamics: Spec | None = None,
         na_values: float | Sequence[float] | None = None,
+        layer: Spec | None = None,
     ) -> None:
         self.n_components = n_components
         self.prior = prior
@@ -109,6 +113,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         self.device = device
         self.dynamics = dynamics
         self.na_values = na_values
+        self.layer = layer
 
     @quiet_lightning()  # Around the checks of X too, which swap the warning filters.
     @torch.inference_mode(False)  # A model that is built in that mode cannot be trained.
@@ -139,7 +144,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         self.model_, self.summary_ = model, result.summary
         self.history_, self.n_components_ = pd.DataFrame(result.history), len(model.order)
         self._profile, self._groups = Profile.of_training(data), None
-        self._keep(loadings_of(model, model.probe_rows(data)))
+        self._keep(loadings_of(model, probe_rows(data)))
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -272,12 +277,26 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With a checkpoint's dictionary for the model, so that a pickle names no inner class."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            state["checkpoint"] = packed(state.pop("model_"))
+        if self._profile is not None:
+            state["_profile"] = vars(self._profile)
+        return state
+
+    @torch.inference_mode(False)
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = migrations.estimator(state)
+        if "checkpoint" in state:
+            state["model_"] = checkpoint.load_model(state.pop("checkpoint"))
         super().__setstate__(state)
-        old = "model_" in state and "mixing_" not in state
-        if old and (rows := drawn_rows(self.model_)) is not None:
-            with torch.inference_mode(False):
-                self._keep(loadings_of(self.model_, rows))
+        if (stored := state.get("_profile")) is not None:
+            self._profile = Profile.from_plain(stored, len(self._columns()))
+        without_loadings = "model_" in state and "mixing_" not in state
+        if without_loadings and (rows := drawn_rows(self.model_)) is not None:
+            self._keep(loadings_of(self.model_, rows))
 
     def _keep(self, loadings: Loadings) -> None:
         self.mixing_ = self._with_clocks(loadings.mixing.T, 0.0).T
@@ -297,7 +316,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         with seeded(seed), drawing():  # A plug-in may draw as it is built.
             if self.oct_weight:
                 return OCTFlow(float(self.oct_weight), **settings)
-            return Flow(**settings, dynamics=self.dynamics)
+            return Flow(**settings, dynamics=self.dynamics, layer=self.layer)
 
     def _new_rows(self, X: ArrayLike) -> Observations:
         return self._fitted().checked(self._without_codes(self._observations(X)))
@@ -310,5 +329,5 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
 
 
 def _kept(model: Flow) -> dict[str, str]:
-    """The settings that a warm start cannot change. One that an old pickle lacks may be any."""
+    """The settings that a warm start cannot change."""
     return {name: repr(value) for name, value in model.arguments.items() if name != "oct_weight"}

@@ -1,7 +1,6 @@
 """What a datamodule reads, and what a model may ask of a datamodule."""
 
 import hashlib
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -11,7 +10,7 @@ import pandas as pd
 
 Items = TypeVar("Items", bound=Any)
 Fingerprint = dict[str, Any] | list[float]
-"""A list is that of checkpoint formats 1 and 2."""
+"""A list is that of checkpoint format 1."""
 _BLOCK_CELLS = 2_000_000
 _HASHED_BITS = 16
 _OFF_GRID = 0.381966
@@ -101,10 +100,8 @@ class Observations:
         means = np.concatenate([half.mean(axis=(1, 2, 3)) for half in halves])
         return shared | {"brightness": means.round(2).tolist()}
 
-    def difference(self, then: Fingerprint) -> str | None:
+    def difference(self, then: dict[str, Any]) -> str | None:
         """How this data differs from that with the fingerprint `then`; None if it does not."""
-        if isinstance(then, list):
-            return None if self._has_sizes(then) else "its values or its labels differ"
         now = self.fingerprint()
         if now["rows"] != then["rows"]:
             return f"it has {now['rows']:,} rows, not {then['rows']:,}"
@@ -118,15 +115,6 @@ class Observations:
             more = f" and {len(changed) - 5:,} more" if len(changed) > 5 else ""
             return f"column(s) {', '.join(changed[:5])}{more} differ"
         return None if now["labels"] == then["labels"] else "its labels differ"
-
-    def _has_sizes(self, then: list[float]) -> bool:
-        """`then` is the number of rows, their mean size in four stretches, and the labels' CRC."""
-        some = thinned(self.values, 256 if self.are_images else 65_536)
-        sizes = np.abs(np.nan_to_num(some, posinf=0, neginf=0))
-        now = [stretch.mean() for stretch in np.array_split(sizes, min(len(sizes), 4))]
-        now += [] if self.condition is None else [zlib.crc32(self.condition.astype("<i4").data)]
-        alike = len(self.values) == then[0] and len(now) == len(then) - 1
-        return alike and np.allclose(now, then[1:], rtol=1e-2 if self.are_images else 1e-6, atol=0)
 
 
 def _hash(values: np.ndarray) -> str:
@@ -158,6 +146,8 @@ class Data(Protocol):
     observations: Observations
     rows: dict[str, np.ndarray]
     """Indices of the usable rows in `train`, `val` and `test`. The last two may be empty."""
+    codes: dict[int, list[float]]
+    """The missing-value codes of each column that has any, by its position."""
 
     @property
     def lends_test_rows(self) -> bool:
@@ -168,3 +158,10 @@ class Data(Protocol):
 def usable(data: Data) -> np.ndarray:
     """The indices of all rows that can be fitted, held out or not, in rising order."""
     return np.sort(np.concatenate(list(data.rows.values())))
+
+
+def probe_rows(data: Data) -> np.ndarray:
+    """A table's usable rows or the training images; an even share, where they are many."""
+    if data.observations.are_images:
+        return data.observations.values[thinned(data.rows["train"], 4096)]
+    return data.observations.values[thinned(usable(data), 100_000)]

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import json
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
@@ -18,10 +20,14 @@ Spec = str | dict[str, Any]
 KINDS = {
     "priors": ("prior", "Prior"),
     "activations": ("activation", "Activation"),
+    "layers": ("layer", "Layer"),
+    "dynamics": ("dynamics", "Dynamics"),
     "networks": ("network", "Autoencoder"),
     "datamodules": ("datamodule", "DataModule"),
     "models": ("model", "Model"),
 }
+_SETTINGS = {"dynamics": ["auto", "none"]}
+"""Words that may stand in the place of a part's name."""
 
 
 class Part:
@@ -77,10 +83,9 @@ def resolve(kind: str, name: str) -> Any:
     noun, base = KINDS[kind]
     points = _points(kind).get(name)
     if not points:
-        raise NicaError(
-            f"Unknown {noun} '{name}'. Install the plug-in that provides it, "
-            f"or choose from: {', '.join(names(kind))}."
-        )
+        known = ", ".join([*_SETTINGS.get(kind, []), *names(kind)])
+        choice = f", or choose from: {known}" if known else ""
+        raise NicaError(f"Unknown {noun} '{name}'. Install the plug-in that provides it{choice}.")
     if len({point.value for point in points}) > 1:
         owners = " and ".join(sorted(map(_package, points)))
         raise NicaError(f"The {noun} name '{name}' is claimed by {owners}. Uninstall one of them.")
@@ -132,7 +137,11 @@ def build(kind: str, spec: Spec | Part) -> Any:
     if isinstance(spec, Part):
         return copy.deepcopy(_initialised(spec))
     name, arguments = split(spec)
-    cls = resolve(kind, name)
+    return construct(kind, name, resolve(kind, name), arguments)
+
+
+def construct(kind: str, name: str, cls: Any, arguments: dict[str, Any]) -> Any:
+    """`cls(**arguments)`, with a message for the user if it does not take them."""
     try:
         with drawing():  # A plug-in may draw as it is built.
             return _initialised(cls(**arguments))
@@ -145,10 +154,11 @@ def build(kind: str, spec: Spec | Part) -> Any:
         ) from error
 
 
-def _initialised(part: Part) -> Part:
+def _initialised(part: Any) -> Any:
     # torch's and Lightning's constructors both leave private attributes.
     require(
-        any(name.startswith("_") for name in vars(part).keys() - {"_given"}),
+        not isinstance(part, Part)
+        or any(name.startswith("_") for name in vars(part).keys() - {"_given"}),
         f"{type(part).__name__}.__init__ must call super().__init__() first.",
     )
     return part
@@ -164,6 +174,16 @@ def spec_of(part: Part) -> dict[str, Any]:
             f"Give it an entry point in the group 'nica.{kind}'."
         )
     return {"class_path": name, "init_args": plain(part.arguments)}
+
+
+def storable(values: dict[str, Any]) -> dict[str, Any]:
+    """Those of `values` that have a plain form, in that form. An unregistered part has none."""
+    kept = {}
+    for name, value in values.items():
+        with suppress(NicaError, TypeError):
+            json.dumps(stored := plain(value))
+            kept[name] = stored
+    return kept
 
 
 def plain(value: Any) -> Any:

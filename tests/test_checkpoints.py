@@ -111,7 +111,7 @@ def test_a_truncated_checkpoint_is_refused(share, run, capsys):
         assert "truncated or damaged" in message
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 3, 4])
 def test_a_flipped_bit_is_noticed(version):
     whole = (Path(__file__).parent / f"fixtures/format{version}_flow.ckpt").read_bytes()
     Path(BAD).write_bytes(whole)
@@ -137,7 +137,7 @@ def test_a_path_that_starts_with_http_is_no_exception(run, contents, capsys):
 @pytest.mark.parametrize("solver", ["adam", "fisher"])
 def test_arguments_from_python_are_saved_as_plain_values(solver):
     np.save("rows.npy", np.random.default_rng(0).laplace(size=(200, 2)))
-    model = Flow(prior=Laplace(), solver=solver, lr=np.float64(0.01), max_depth=np.int64(1))
+    model = Flow(prior=Laplace(), solver=solver, lr=np.float64(0.001), max_depth=np.int64(1))
     fit(model, Table(Path("rows.npy")), run_dir=Path("run"), seed=0, max_epochs=1)
     for name in ("best", "last"):
         header = checkpoint.read(f"run/checkpoints/{name}.ckpt")["nica"]

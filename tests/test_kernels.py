@@ -14,7 +14,7 @@ from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.flow.sources.layers import Prediction, Variance
 from nica_lightning.layers.kernels import base, maps
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.priors.kinked import Laplace
 from nica_lightning.priors.loss import prior_loss
 from nica_lightning.priors.smooth import Logistic, StudentT
@@ -63,7 +63,7 @@ def test_a_layers_passes_equal_its_definition(name, scores, seed, k, segments):
     rows = Rows(x.T, torch.arange(n) + gaps, 0 * gaps)
     assert base.applies(x)
     found = layer.trace(weight, x, rows, scores)
-    expected = Layer.trace(layer, weight.double(), x.double(), rows, scores)
+    expected = Step.trace(layer, weight.double(), x.double(), rows, scores)
     assert_close(found.y, expected.y)
     assert_close(found.logdet, expected.logdet)
     for pair in zip(found.backward(g), expected.backward(g.double()), strict=True):

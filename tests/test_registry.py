@@ -9,12 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
+from scipy import signal
 
-from nica_lightning import Prior, load, registry
+from nica_lightning import Prior, Rows, load, registry
 from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.layers.plugins import Plugged
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.training.fit import fit
@@ -136,12 +139,67 @@ def test_the_manuals_model_works_in_every_command_that_it_promises(site, tmp_pat
     assert len(pd.read_csv("run/stability.csv")) == 2
 
 
-def test_example_plug_in_installs_and_trains(site, tmp_path):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
     source = shutil.copytree(
-        Path(__file__).parents[1] / "examples/nica_example_plugin", tmp_path / "source"
+        Path(__file__).parents[1] / "examples/nica_example_plugin", folder / "source"
     )
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--no-index", "--target", site, source], check=True, capture_output=True)
+    target = ["--no-index", "--target", folder / "site"]
+    subprocess.run([*pip, *target, source], check=True, capture_output=True)
+    return folder / "site"
+
+
+@pytest.fixture
+def example(installed, site, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(installed)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_plug_ins_layer_undoes_what_maps_of_each_channel_cannot(example):
+    rng = np.random.default_rng(0)
+    s = rng.laplace(size=(3000, 3))
+    x = np.column_stack([s[:, :2], s[:, 2] + 0.7 * s[:, 0] * s[:, 1]])
+    np.save("x.npy", x)
+    command = "fit --config table.yaml --data.path x.npy --model.layer products --run_dir run"
+    main(command.split())
+    fitted = load("run")
+    assert "products" in fitted.model.structure()["blocks"]
+    assert mcc(fitted.transform(x), s) > 0.98
+    np.testing.assert_allclose(fitted.reconstruct(x), x, atol=1e-6)
+
+
+def test_a_plug_ins_dynamics_part_gaussian_sources(example):
+    rng = np.random.default_rng(0)
+    s = signal.lfilter([1], [1, *[0] * 29, -0.8], rng.normal(size=(6000, 2)), axis=0)
+    s[:, 1] = rng.normal(size=6000)
+    np.save("x.npy", s @ [[1, 0.6], [-0.5, 1]])
+    command = "fit --config table.yaml --data.path x.npy --model.max_depth 0 --run_dir run"
+    main([*command.split(), "--model.dynamics", "echo", "--model.dynamics.lag", "30"])
+    main(["stability", "run"])
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["dynamics"], summary["theory"]) == (["echo"], "no guarantee")
+    assert mcc(pd.read_csv("run/sources.csv"), s) > 0.99
+
+
+@pytest.mark.parametrize(("kind", "name"), [("layers", "products"), ("dynamics", "echo")])
+def test_a_plug_ins_scores_are_each_rows_own_gradient(kind, name, example):
+    step = Plugged(registry.build(kind, name), 3).double()
+    x, g = torch.randn(2, 3, 60, dtype=torch.float64)
+    rows, weight = Rows.in_order(x.T), torch.randn_like(step.weight)
+
+    def losses(weight):
+        y, logdet = step._unmix(weight, x.T, rows)
+        return (y * g.T).sum(1) - logdet
+
+    expected = torch.autograd.functional.jacobian(losses, weight).permute(1, 2, 0)
+    torch.testing.assert_close(step.trace(weight, x, rows, True).backward(g)[1], expected)
+    summed = step.trace(weight, x, rows, False).backward(g)[1]
+    torch.testing.assert_close(summed, expected.sum(-1, keepdim=True))
+
+
+def test_example_plug_in_installs_and_trains(example, tmp_path):
     run, adam = tmp_path / "run", tmp_path / "adam"
     given = ["fit", "--model=flow", "--data=microphones"]
     given += ["--model.prior=lomax", "--model.prior.tail=9"]

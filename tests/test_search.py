@@ -1,23 +1,28 @@
 """What the search chooses, and what it refuses."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import signal
 
 from nica_lightning import NonlinearICA
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.mixings import mix
 from nica_lightning.data.synthetic import Synthetic
+from nica_lightning.flow.sources.groups import Groups
 from nica_lightning.io.prices.reading import log_returns, read_prices
 from nica_lightning.layers.rows import Rows
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations
 from nica_lightning.search import moves
-from nica_lightning.search.candidates import replaces
 from nica_lightning.search.choice import Choices
 from nica_lightning.search.dependence import lagged_dependence, shared_size
 from nica_lightning.search.plan import Search
+from nica_lightning.search.score import score, winner
 from nica_lightning.training.fit import fit
 
 
@@ -80,12 +85,20 @@ def test_rounding_does_not_pass_for_nonlinearity():
     assert summary["mcc"] > 0.96
 
 
+@pytest.mark.parametrize("prior", ["auto", "laplace"])
 @pytest.mark.parametrize("pole", [0.0, 0.99])
-def test_a_shared_variance_does_not_pass_for_nonlinearity(pole):
+def test_a_shared_variance_does_not_pass_for_nonlinearity(pole, prior):
     rng = np.random.default_rng(0)
     s = rng.laplace(size=(6000, 4)) * np.exp(0.6 * slow(rng, (6000, 1), pole))
-    summary = found(linear_mixture(s, rng))
+    summary = found(linear_mixture(s, rng), prior=prior)
     assert summary["depth"] == 0 and summary["mcc"] > 0.99
+
+
+def test_a_curved_mixture_of_sources_that_share_their_size_keeps_its_block():
+    rng = np.random.default_rng(0)
+    s = rng.laplace(size=(6000, 4)) * np.exp(0.4 * rng.normal(size=(6000, 1)))
+    summary = found(InMemory(Observations(mix(s, "A", rng), sources=s)))
+    assert summary["depth"] == 1 and summary["mcc"] > 0.98
 
 
 @pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
@@ -109,17 +122,18 @@ def test_no_block_is_tried_with_too_few_rows_for_a_linear_model(monkeypatch):
     assert found(Synthetic("A", 45, 250))["depth"] == 0
 
 
-# The rule, on candidates that are only their scores
+# The score, on candidates that are only their figures
 
 
-def candidate(depth, score, *, trained=None, prior="laplace", shared=0.0, dependence=()):
+def candidate(depth, likelihood, *, prior="laplace", grouped=False, dependence=(), sources=5):
     return {
         "layout": {"depth": depth, "front": False, "prior": prior, "dynamics": None},
-        "trained": score if trained is None else trained,
-        "held_out": [score] * 30,
+        "trained": likelihood,
+        "held_out": [likelihood] * 30,
         "parameters_per_row": 0.01 * (1 + depth),
-        "sources": 5,
-        "shared": shared,
+        "sources": sources,
+        "shared": 0.0,
+        "grouped": grouped,
         "dependence": list(dependence),
         "chance": 0.0,
         "promise": 0.0,
@@ -135,34 +149,53 @@ def candidate(depth, score, *, trained=None, prior="laplace", shared=0.0, depend
         (candidate(0, 0), candidate(1, 0.005), False),
         (candidate(0, 0), candidate(0, 0.02, prior="learned"), True),
         (candidate(0, 0), candidate(0, 0.005, prior="learned"), False),
-        (candidate(0, 0), candidate(1, 0.2, trained=0.0), False),  # A lucky stretch.
-        (candidate(0, 0), candidate(1, 0.02, trained=0.08), False),  # Mostly memorised.
-        (candidate(0, 0, shared=0.2), candidate(1, 0.2), False),
-        (candidate(0, 0, shared=0.2), candidate(1, 0.5), True),
-        (candidate(0, 0, dependence=[0.03, 0.02]), candidate(1, 0.5, dependence=[0, 0.02]), False),
-        (candidate(0, 0, dependence=[0.03, 0.02]), candidate(1, 0.5, dependence=[0, 0]), True),
-        (candidate(0, 0, dependence=[0.06, 0.06]), candidate(1, 0.2, dependence=[0, 0.02]), False),
-        (candidate(0, 0, dependence=[0.06, 0.06]), candidate(1, 0.5, dependence=[0, 0.02]), True),
-        (candidate(0, 0, dependence=[0.06, 0.06]), candidate(2, 0.5, dependence=[0, 0.02]), False),
-        (candidate(0, 0, dependence=[0.06, 0.06]), candidate(1, 0.2, dependence=[0, 0.001]), True),
+        (candidate(1, 0, prior="learned"), candidate(2, 0.005), False),  # It imitates the prior.
+        (candidate(0, 0, sources=150), candidate(1, 0.02, sources=150), False),  # Only tolerance.
+        (candidate(0, 0, grouped=True), candidate(1, 0.05, grouped=True), False),
+        (candidate(0, 0, grouped=True), candidate(1, 0.3, grouped=True), True),
+        (candidate(0, 0, dependence=[0.03, 0.02]), candidate(1, 0.3, dependence=[0, 0.02]), False),
+        (candidate(0, 0, dependence=[0.03, 0.02]), candidate(1, 0.3, dependence=[0.02, 0]), True),
+        (candidate(0, 0, dependence=[0.06, 0.06]), candidate(1, 2.0, dependence=[0, 0.02]), True),
     ],
 )
-def test_the_rule_does_not_depend_on_which_came_first(plain, rich, wins):
-    assert (replaces(rich, plain), replaces(plain, rich)) == (wins, not wins)
+def test_each_freedom_has_its_price(plain, rich, wins):
+    assert (score(rich) > score(plain)) == wins
 
 
-def test_with_many_sources_a_gain_within_the_optimisers_tolerance_is_none():
-    plain, rich = candidate(0, 0), candidate(1, 0.02)
-    assert replaces(rich, plain)
-    assert not replaces(rich | {"sources": 150}, plain | {"sources": 150})
+CANDIDATES = st.builds(
+    candidate,
+    st.integers(0, 3),
+    st.floats(0, 0.5),
+    prior=st.sampled_from(["laplace", "learned_kinked", "learned"]),
+    dependence=st.lists(st.floats(0, 0.005), max_size=4),
+)
 
 
-def test_a_shallower_fit_does_not_win_by_having_made_its_sources_more_dependent():
-    search = Search(Choices("auto", time=False, labels=0), max_depth=2)
-    search.leader = search.linear = candidate(0, -1.0, shared=0.1)
-    assert search._offer(candidate(1, -0.2, shared=0.02))
-    assert search._offer(candidate(2, 0.0))
-    assert not search._offer(candidate(1, -0.14, prior="learned", shared=0.1))
+@given(st.lists(CANDIDATES, min_size=3, max_size=6, unique_by=score), st.data())
+def test_the_choice_is_transitive_and_ignores_the_order_of_trials(fits, data):
+    a, b, c = fits[:3]
+    for first, second, third in itertools.permutations([a, b, c]):
+        if winner([first, second]) is first and winner([second, third]) is second:
+            assert winner([third, first]) is first
+    leader, *later = data.draw(st.permutations(fits))
+    search = Search(Choices("auto", time=False, labels=0), max_depth=3)
+    search.linear = leader
+    for each in (leader, *later):
+        assert not list(search._offer(each))  # No size is shared, so no groups are tried.
+    assert search.leader is winner(fits)
+
+
+def test_groups_win_for_their_depth_and_leave_the_choice_of_prior_alone():
+    plain, learned, deep = candidate(0, 0), candidate(0, 0.1, prior="learned"), candidate(1, 0.3)
+    assert winner([plain, learned, deep]) is deep
+    assert winner([plain, learned, deep, candidate(0, 0.4, grouped=True)]) is learned
+
+
+def test_the_groups_log_slopes_sum_to_the_log_determinant():
+    groups, x = Groups(4).double(), torch.randn(1, 4, dtype=torch.float64)
+    groups.weight.data += torch.randn(4, 5)
+    jacobian = torch.autograd.functional.jacobian(lambda row: groups.unmix(row[None])[0][0], x[0])
+    torch.testing.assert_close(groups.unmix(x)[1][0], jacobian.slogdet().logabsdet)
 
 
 def test_a_deep_model_that_loses_on_the_test_rows_is_not_returned():
@@ -173,8 +206,8 @@ def test_a_deep_model_that_loses_on_the_test_rows_is_not_returned():
         while True:
             before = trial.origin["layout"]["depth"] if trial.origin else 0
             depth = before + trial.activity.startswith("adding block")
-            score = -depth if trial.scope == "final" else depth
-            trial = plan.send(candidate(depth, score) | {"promise": depth - before})
+            likelihood = -depth if trial.scope == "final" else depth
+            trial = plan.send(candidate(depth, likelihood) | {"promise": depth - before})
     assert stop.value.value["layout"]["depth"] == 0 and search.refused == "test_rows"
 
 
@@ -222,3 +255,9 @@ def test_dependence_shows_at_its_own_lag_and_within_labels():
 def test_sources_with_a_common_cause_are_not_bent_apart(read, shared):
     summary = NonlinearICA(random_state=0).fit(read(shared)).summary_
     assert (summary["depth"], summary["depth_refused"]) == (0, "dependence")
+
+
+@pytest.mark.parametrize("settings", [{"dynamics": "none"}, {"prior": "laplace"}], ids=str)
+def test_two_hearts_are_not_bent_apart_by_a_model_that_ignores_their_order(settings, shared):
+    x = np.loadtxt(shared / "foetal_ecg/foetal_ecg.dat")[:, 1:]
+    assert NonlinearICA(random_state=0, **settings).fit(x).summary_["depth"] == 0

@@ -7,6 +7,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from nica_lightning._support.errors import NicaError, NicaWarning
+from nica_lightning._support.randomness import seeded
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.fitted import checkpoint
@@ -14,12 +15,13 @@ from nica_lightning.flow.posterior import Posterior
 from nica_lightning.metrics.attributes import tad
 from nica_lightning.metrics.disentanglement import mig
 from nica_lightning.metrics.mcc import mcc
+from nica_lightning.models.flow import Flow
 from nica_lightning.models.refinement import (
     Subspace,
     given_subspace,
     informative_axes,
     informative_subspace,
-    unmixing_stage,
+    unmixed,
 )
 from nica_lightning.models.vae import VAE
 from nica_lightning.observations import Observations
@@ -172,9 +174,7 @@ def test_the_second_step_unmixes_latents_and_is_invertible(monkeypatch):
     x = torch.from_numpy(images)
     before = model.encode(x)
     decoded = model.decode(before[:4])
-    stage = model.second_step(data)
-    fit(stage.model, InMemory(Observations(stage.rows)))
-    stage.attach()
+    model.second_step(data)
     after = model.encode(x)
     assert mcc(before, sources) < 0.8 < 0.99 < mcc(after, sources)
     torch.testing.assert_close(model.decode(after[:4]), decoded, atol=0.01, rtol=0)
@@ -210,20 +210,18 @@ def test_the_kl_terms_gradient_warms_up_but_the_papers_does_not():
 
 
 def test_a_second_step_goes_on_from_an_earlier_one_only_while_the_latents_stay():
-    latents, attached = np.random.default_rng(0).laplace(size=(400, 2)) @ [[1, 1], [0, 2]], []
+    latents = np.random.default_rng(0).laplace(size=(400, 2)) @ [[1, 1], [0, 2]]
 
-    def stage(latents, earlier=None):
+    def step(latents, earlier=None):
         subspace = informative_subspace(latents, np.full(2, 0.01), 2)
-        views = latents[:, None]
-        return unmixing_stage(views, subspace, attached.append, max_depth=0, earlier=earlier)
+        with seeded(0):
+            return unmixed(latents[:, None], subspace, max_depth=0, earlier=earlier)
 
-    first = stage(latents)
-    fit(first.model, InMemory(Observations(first.rows)), seed=0)
-    first.attach()
-    near = stage(latents + 0.01, *attached)
-    assert near.init_from is attached[0].flow
-    np.testing.assert_allclose(near.rows, first.rows, atol=0.02)
-    assert stage(latents[:, ::-1], *attached).init_from is None
+    first, z = step(latents), torch.tensor(latents)
+    near = step(latents + 0.01, first)
+    assert torch.equal(near.axes, first.axes)
+    torch.testing.assert_close(near(z), first(z), atol=0.1, rtol=0.05)
+    assert not torch.equal(step(latents[:, ::-1], first).axes, first.axes)
 
 
 def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):
@@ -297,8 +295,8 @@ def test_of_too_many_directions_those_with_most_effect_are_unmixed():
     latents = np.random.default_rng(0).laplace(size=(2000, 3))
     noise, effect = np.array([0.001, 0.01, 0.02]), lambda z: z * [0.1, 1, 1]
     for given, kept in [(None, [0, 1]), (effect, [1, 2])]:
-        centre, axes, unmixed = informative_subspace(latents, noise, 2, given)
-        chosen = ((latents - centre) @ axes)[:, :unmixed]
+        centre, axes, count = informative_subspace(latents, noise, 2, given)
+        chosen = ((latents - centre) @ axes)[:, :count]
         assert (np.linalg.lstsq(chosen, (latents - centre)[:, kept])[1] < 40).all()
 
 
@@ -306,15 +304,13 @@ def test_of_too_many_directions_those_with_most_effect_are_unmixed():
 def test_the_second_step_keeps_a_kink_unless_it_fits_clearly_worse(kinks, monkeypatch):
     if not kinks:  # Then any loss is clear, and these sources are smooth.
         monkeypatch.setattr("nica_lightning.models.refinement._KINK_PRICE", 0)
-    sources, attached = np.random.default_rng(0).logistic(size=(6000, 2)), []
+    sources = np.random.default_rng(0).logistic(size=(6000, 2))
     latents = sources @ [[1, 1], [0, 2]]
     subspace = informative_subspace(latents, np.full(2, 0.01), 2)
-    stage = unmixing_stage(latents[:, None], subspace, attached.append, max_depth=0, kinked=True)
-    while stage:
-        fit(stage.model, InMemory(Observations(stage.rows)), seed=0)
-        stage = stage.attach()
-    assert bool(attached[-1].flow.density.prior.kinks) == kinks
-    assert mcc(attached[-1](torch.tensor(latents)), sources) > 0.98
+    with seeded(0):
+        found = unmixed(latents[:, None], subspace, max_depth=0, kinked=True)
+    assert bool(found.flow.density.prior.kinks) == kinks
+    assert mcc(found(torch.tensor(latents)), sources) > 0.98
 
 
 def test_collapsed_latents_are_reported_and_promise_nothing(tmp_path):
@@ -337,15 +333,18 @@ def test_a_faint_direction_far_below_the_others_is_not_unmixed(ratios, unmixed):
 
 def test_of_several_starts_of_a_deep_flow_the_most_likely_is_kept(monkeypatch):
     monkeypatch.setattr("nica_lightning.models.refinement._STARTS", 3)
-    sources, attached, likelihoods = np.random.default_rng(0).laplace(size=(1500, 2)), [], []
+    sources, likelihoods = np.random.default_rng(0).laplace(size=(1500, 2)), []
     latents = np.arcsinh(2 * sources @ [[1, 0.6], [-0.5, 1]])
     subspace = Subspace(np.zeros(2), np.eye(2), 2)
-    stage = unmixing_stage(latents[:, None], subspace, attached.append, max_depth=1)
-    while stage:
-        fit(flow := stage.model, InMemory(Observations(stage.rows)), seed=0)
-        likelihoods.append(flow.in_chunks(flow.log_prob, stage.rows).mean())
-        stage = stage.attach()
-    kept, z = attached[-1], torch.tensor(latents)
+    solve = Flow.solve
+
+    def scored(flow, data, start):
+        solve(flow, data, start)
+        likelihoods.append(flow.in_chunks(flow.log_prob, data.observations.values).mean())
+
+    monkeypatch.setattr(Flow, "solve", scored)
+    with seeded(0):
+        kept, z = unmixed(latents[:, None], subspace, max_depth=1), torch.tensor(latents)
     assert len(set(likelihoods)) == 3
     assert kept.flow.log_prob((z - kept.centre) @ kept.axes).mean() == pytest.approx(
         max(likelihoods)

@@ -4,14 +4,22 @@ import torch
 from torch import Tensor
 
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.registry import Part
 
 
-class Activation(Part, Layer):
+class Activation(Part, Step):
     """An element-wise map. A subclass defines `forward` and sets the flags that hold for it.
 
     The log-slope and the inverse then follow numerically; override them with closed forms.
+
+    >>> class Sinh(Activation):
+    ...     analytic = invertible = onto = True
+    ...     def forward(self, x):
+    ...         return x.sinh()
+    >>> y = torch.tensor([0.5, 2.0])
+    >>> torch.allclose(Sinh().inverse(y), y.asinh())
+    True
 
     Attributes:
         analytic: It is real analytic, as the identifiability theorem requires.

@@ -12,12 +12,13 @@ from nica_lightning import registry
 from nica_lightning._support.errors import NicaError, require
 from nica_lightning._support.packaged import find_config
 from nica_lightning.cli.options import Option
+from nica_lightning.fitted import folder, migrations
 
 _SECTIONS = {"model": "models", "data": "datamodules"}
 _PART = re.compile(
-    r"--(model|data)\.(?:init_args\.)?(prior|activation)(?:\.(?:init_args\.)?(\w+))?"
+    r"--(model|data)\.(?:init_args\.)?(prior|activation|layer|dynamics)(?:\.(?:init_args\.)?(\w+))?"
 )
-_PARTS = ("prior", "activation")
+_PARTS = ("prior", "activation", "layer", "dynamics")
 PART_KEYS = [f"{section}.init_args.{part}" for section in _SECTIONS for part in _PARTS]
 _FLOW = ("flow", "nica_lightning.models.flow.Flow")
 
@@ -30,7 +31,8 @@ def read_config(name: str) -> dict[str, Any]:
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise NicaError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     require(isinstance(config, dict), f"{path} is not a config: it should set `model` and `data`.")
-    return config
+    of_a_run = path.name == folder.CONFIG and (path.parent / folder.BEST).exists()
+    return migrations.config(config) if of_a_run else config
 
 
 def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]:

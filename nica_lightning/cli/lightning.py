@@ -15,12 +15,21 @@ from nica_lightning.cli.results import print_figures, print_result
 from nica_lightning.cli.use import write_sources
 from nica_lightning.data.base import DataModule
 from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.fitted.flow import ignored_by_search
 from nica_lightning.io.signals import Channels
+from nica_lightning.models.base import Model
 from nica_lightning.report.gathering import read_summary
 from nica_lightning.training.cluster import require_whole_job
 from nica_lightning.training.evaluate import evaluate, predict
 from nica_lightning.training.fit import fit
+from nica_lightning.training.optimizers import use_optimizers
 from nica_lightning.training.trainer import has_own_environment, is_alone
+
+_OF_ADAM = {"--model.lr", "--model.plateau", "--data.batch_size"}
+_REPLACED = {
+    "optimizer": {"--model.lr", "--model.weight_decay"},
+    "lr_scheduler": {"--model.plateau", "--model.lr_decay"},
+}
 
 
 def run(command: str, args: list[str]) -> None:
@@ -59,7 +68,7 @@ def run(command: str, args: list[str]) -> None:
         if is_alone(cli.trainer_options()) and not has_own_environment(cli.trainer_options()):
             require_whole_job(1, 1)  # In Python, each of a job's processes may fit its own model.
         if contents is None:
-            _fit(cli)
+            _fit(cli, set(given))
             return
         data = cli.datamodule if stored is None else _stored_data(stored, cli, flags)
         if command == "predict":
@@ -104,8 +113,22 @@ def _predict(cli: CLI, run: str, contents: dict[str, Any], data: DataModule) -> 
         write_sources(Channels("The sources", sources, rate), output)
 
 
-def _fit(cli: CLI) -> None:
+def _refuse_ignored(model: Model, flags: set[str], recorded: dict[str, Any]) -> None:
+    """A config may serve several solvers, but a flag is meant for this fit."""
+    flags = {flag.replace(".init_args", "") for flag in flags}
+    if getattr(model, "searches", False):
+        for flag in sorted(flags & _OF_ADAM):
+            raise NicaError(ignored_by_search(flag))
+    for key, replaced in _REPLACED.items():
+        for flag in sorted(flags & replaced) if recorded.get(key) else []:
+            raise NicaError(f"--{key} takes the place of {flag}. Leave one of them out.")
+
+
+def _fit(cli: CLI, flags: set[str]) -> None:
     config, options = cli.config, cli.trainer_options()
+    recorded = cli.recorded()
+    _refuse_ignored(cli.model, flags, recorded)
+    use_optimizers(cli.model, recorded)
     if config["ckpt_path"] and config["run_dir"]:
         own = folder.folder_of(checkpoint.locate(config["ckpt_path"]))
         if own.resolve() != Path(config["run_dir"]).expanduser().resolve():
@@ -115,7 +138,7 @@ def _fit(cli: CLI) -> None:
         cli.datamodule,
         run_dir=Path(config["run_dir"] or "runs").expanduser(),
         numbered=config["run_dir"] is None,
-        config=cli.recorded(),
+        config=recorded,
         init_from=config["init_from"],
         ckpt_path=config["ckpt_path"],
         wandb_project=config["wandb_project"],

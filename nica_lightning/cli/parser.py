@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
+from torch.optim import Optimizer
 
 from nica_lightning._support.errors import NicaError, require
 from nica_lightning.cli.arguments import PART_KEYS, unfolded
@@ -54,6 +55,8 @@ class CLI(LightningCLI):
             parser.add_argument(f"--{name}", type=str | None, default=None, help=purpose)
         purpose = "Upload the finished model to Weights & Biases as an artifact."
         parser.add_argument("--wandb_checkpoint", type=bool, default=False, help=purpose)
+        parser.add_optimizer_args((Optimizer,))
+        parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
         if parser.prog.endswith("predict"):
             parser.add_argument("--output", type=str | None, help="The table of sources to write.")
 

@@ -17,6 +17,7 @@ from nica_lightning.fitted.run import Fitted, from_checkpoint
 from nica_lightning.io.tables import write_table
 from nica_lightning.report.gathering import read_summary, write_report
 from nica_lightning.report.verdict import agreement, independence, nonlinearity, reliability
+from nica_lightning.training.optimizers import require_torchs_own, use_optimizers
 from nica_lightning.trust.stability import assess
 
 # What a refit takes from its run's Trainer: the effort, but not the loggers or callbacks.
@@ -38,6 +39,8 @@ def stability(run: str, refits: int) -> None:
     trainer = config.get("trainer") or {}
     options: dict[str, Any] = {name: trainer[name] for name in _EFFORT if name in trainer}
     options |= _placement(trainer)
+    require_torchs_own(config)
+    use_optimizers(fitted.model, config)
     torch.manual_seed(0)  # For a plug-in model that draws while it trains, as dropout does.
     trust = assess(fitted.model, _data(path, fitted), refits, seed=0, progress=True, **options)
     write_table(_as_table(trust), path / folder.STABILITY)
@@ -89,7 +92,7 @@ def report(run: str) -> None:
 def _open(run: str) -> tuple[Path, Fitted]:
     fitted = from_checkpoint(checkpoint.read(run))
     require(
-        len(fitted.model.order) > 0,
+        len(fitted.core.order) > 0,
         f"{run} was saved during training. Give a finished run's folder, or resume this one.",
     )
     return folder.folder_of(checkpoint.locate(run)), fitted

@@ -19,7 +19,6 @@ from nica_lightning.io.signals import (
     writes_sound,
 )
 from nica_lightning.io.signals.formats import as_stream
-from nica_lightning.report.images import write_images
 
 _LOUDEST = 0.9
 """The peak of a source that is written as sound, where 1 clips."""
@@ -121,5 +120,7 @@ def _write(channels: Channels | Stream, output: str) -> None:
 
 
 def _write_images(images: np.ndarray, output: str, names: pd.Index | None = None) -> None:
+    from nica_lightning.report.images import write_images  # A table has no need of matplotlib.
+
     write_images(images, output, None if names is None else list(names))
     print(f"Wrote {len(images):,} images to {output}")

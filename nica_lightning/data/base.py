@@ -1,7 +1,6 @@
 """The base class of datamodules."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from lightning import LightningDataModule
@@ -12,16 +11,25 @@ from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import Checks, require_few_columns
 from nica_lightning.data.conditions import coded
 from nica_lightning.data.splits import contiguous_split
-from nica_lightning.io.codes import Codes, as_gaps, turns_search_off
-from nica_lightning.io.tables import match_columns, read_matching
+from nica_lightning.fitted import migrations
+from nica_lightning.io.inputs import Input
+from nica_lightning.io.tables import match_columns
 from nica_lightning.observations import Fingerprint, Observations
 from nica_lightning.registry import Part
 
 _TABLE_EVALUATION_ROWS = 8192
 
 
-class DataModule(Part, LightningDataModule):
+class DataModule(Input, Part, LightningDataModule):
     """A data set. A subclass stores its arguments in `__init__` and defines `read`.
+
+    >>> class Noise(DataModule):
+    ...     def read(self):
+    ...         return np.random.default_rng(0).laplace(size=(100, 2))
+    >>> data = Noise()
+    >>> data.setup()
+    >>> {part: len(rows) for part, rows in data.rows.items()}
+    {'train': 75, 'val': 15, 'test': 10}
 
     Args:
         batch_size: Rows per optimiser step over all devices together.
@@ -30,10 +38,8 @@ class DataModule(Part, LightningDataModule):
 
     observations: Observations
     rows: dict[str, np.ndarray]
-    codes: Codes = {}  # noqa: RUF012 (It is replaced, and never changed.)
-    """The missing-value codes that `setup` has found, which are gaps in `observations`."""
     unmended: Observations | None = None
-    """What formats 1 and 2 fingerprinted, if not `observations`: the rows with their codes, say."""
+    """What format 1 fingerprinted, if not `observations`: the rows with their codes, say."""
     fitted_columns: list[str] | None = None
     """Set before `setup` when a fitted model is to read this data, whose columns must match."""
     settled = False
@@ -56,10 +62,6 @@ class DataModule(Part, LightningDataModule):
     def read(self) -> Observations | np.ndarray:
         """Every row. Runs on each rank, after one rank has run `prepare_data`."""
         raise NotImplementedError(f"{type(self).__name__} must define read(self).")
-
-    def read_input(self, source: Any, columns: list[str]) -> Observations:
-        """New rows for a model that was fitted on `columns`, from a path, frame or array."""
-        return read_matching(source, columns)
 
     def setup(self, stage: str = "fit") -> None:
         if hasattr(self, "rows"):
@@ -95,16 +97,11 @@ class DataModule(Part, LightningDataModule):
         """Whether a scored model may be finished on all rows. A data set's own split is kept."""
         return self.observations.split is None
 
-    def without_codes(self, rows: Observations) -> Observations:
-        """`rows` with gaps in the place of `codes`, unless `na_values` says that there are none."""
-        if not self.codes or turns_search_off(getattr(self, "na_values", None)):
-            return rows
-        return replace(rows, values=as_gaps(rows.values, self.codes))
-
     def difference(self, then: Fingerprint) -> str | None:
         """How the data differs from that with the fingerprint `then`; None if it does not."""
-        older = self.unmended if isinstance(then, list) else None
-        return (older or self.observations).difference(then)
+        if isinstance(then, list):
+            return migrations.difference(self.unmended or self.observations, then)
+        return self.observations.difference(then)
 
     def train_dataloader(self) -> Batches:
         trainer = self.trainer

@@ -7,18 +7,17 @@ from itertools import compress
 import numpy as np
 
 from nica_lightning._support.errors import NicaError, warn
+from nica_lightning.fitted.profile import FEW_VALUES
 from nica_lightning.flow.rank import REDUNDANT, lost_to_rounding
 from nica_lightning.io.tables.sheet import listed
 from nica_lightning.io.wording import named, option
 from nica_lightning.observations import column_blocks, thinned
 
-FEW_VALUES = 10
 NEARLY_COLLINEAR = 1e-6
 """If the others leave less of a column's variance unexplained, it was probably computed."""
 SPLIT = 100.0
 """Values this many ranges beyond a column's majority were not measured in the same way."""
 _MOST_ADVISED = 30
-_FLAG_VALUES = 2_000_000
 
 
 def check_columns(
@@ -60,16 +59,6 @@ def check_columns(
         some = values[thinned(rows, 100_000)]
         varies = some.max(axis=0) > some.min(axis=0)
         _check_rank(some[:, varies], list(compress(columns, varies)))
-
-
-def flags(values: np.ndarray, rows: np.ndarray) -> list[int]:
-    """The columns that hold a few whole numbers, such as a class or a trigger, among signals."""
-    some = values[thinned(rows, _FLAG_VALUES // values.shape[1] + 2 * FEW_VALUES)]
-    distinct = 1 + np.count_nonzero(np.diff(np.sort(some, axis=0), axis=0), axis=0)
-    few = distinct <= min(FEW_VALUES, len(some) // 2)
-    if 2 * few.sum() > len(few):  # A mixture of switches, or a coarse converter.
-        return []
-    return np.flatnonzero(few & (distinct > 1) & (some % 1 == 0).all(axis=0)).tolist()
 
 
 def _is_split(ordered: np.ndarray, gaps: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Daily log returns of stocks."""
 
 import re
-from typing import Any
 
 import pandas as pd
 
@@ -9,11 +8,10 @@ from nica_lightning._support.errors import NicaError, muted, require, warn
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.checks import require_few_columns
 from nica_lightning.io.codes import as_gaps
-from nica_lightning.io.new_input import options_for
-from nica_lightning.io.prices.markets import advise_on_listings, comparable_returns
+from nica_lightning.io.prices.input import PriceInput, ticker_names
+from nica_lightning.io.prices.markets import advise_on_listings
 from nica_lightning.io.prices.reading import log_returns, read_prices
 from nica_lightning.io.prices.yahoo import download
-from nica_lightning.io.tables import match_columns
 from nica_lightning.io.tables.sheet import Options, as_list, listed
 from nica_lightning.observations import Observations
 
@@ -21,7 +19,7 @@ PAPER_TICKERS = "AAPL MSFT NVDA AMZN ALL JPM PFE JNJ CVX WMT CAT DIS XOM AMD BRK
 PAPER_START, PAPER_END = "1999-01-22", "2026-08-31"
 
 
-class Stocks(DataModule):
+class Stocks(PriceInput, DataModule):
     """Log returns of adjusted closing prices, from Yahoo Finance or from your own files.
 
     Args:
@@ -60,12 +58,21 @@ class Stocks(DataModule):
         max_rows: int | None = None,
         sheet: str | None = None,
     ) -> None:
-        super().__init__(batch_size, holdout)
-        self.path, self.tickers, self.start, self.end = path, tickers, start, end
-        self.decimal, self.dayfirst = decimal, dayfirst
-        self.exclude, self.na_values, self.encoding = exclude, na_values, encoding
-        self.skip_rows, self.max_rows = skip_rows, max_rows
-        self.sheet = sheet
+        DataModule.__init__(self, batch_size, holdout)
+        super().__init__(
+            path=path,
+            exclude=exclude,
+            decimal=decimal,
+            dayfirst=dayfirst,
+            sheet=sheet,
+            na_values=na_values,
+            encoding=encoding,
+            skip_rows=skip_rows,
+            max_rows=max_rows,
+        )
+        self.tickers = tickers
+        self.start = start
+        self.end = end
 
     def prepare_data(self) -> None:
         if self.path is None:
@@ -79,28 +86,8 @@ class Stocks(DataModule):
         advise_on_listings(returns, self._excluded())
         return returns
 
-    def read_input(self, source: Any, columns: list[str]) -> Observations:
-        """The returns of new prices, on all their dates."""
-        prices = read_prices(source, **options_for(source, self.path, self._options(), read_prices))
-        matched = match_columns(Observations(prices.to_numpy(), list(prices.columns)), columns)
-        return self._returns(pd.DataFrame(matched.values, prices.index, columns))
-
-    def _returns(self, prices: pd.DataFrame) -> Observations:
-        told_of_none = self.na_values is not None and not any(as_list(self.na_values))
-        return comparable_returns(prices, keep_all=told_of_none)
-
-    def _options(self) -> dict[str, Any]:
-        names = ("decimal", "dayfirst", "na_values", "encoding", "skip_rows", "max_rows", "sheet")
-        given = {name: value for name in names if (value := getattr(self, name)) is not None}
-        return given | {
-            "unused": {t.casefold() for t in [*self._excluded(), *_names(self.exclude)]}
-        }
-
-    def _excluded(self) -> list[str]:
-        return as_list(self.exclude or None)
-
     def _download(self) -> pd.DataFrame:
-        names = _names(PAPER_TICKERS if self.tickers is None else self.tickers)
+        names = ticker_names(PAPER_TICKERS if self.tickers is None else self.tickers)
         tickers = list(dict.fromkeys(name.upper() for name in names))
         left_out = _among(tickers, self.exclude, "The list of tickers")
         tickers = [ticker for ticker in tickers if ticker not in left_out]
@@ -115,7 +102,7 @@ class Stocks(DataModule):
         prices = read_prices(self.path, **self._options())
         left_out = _among(list(prices.columns), self.exclude, str(self.path))
         if self.tickers is not None:
-            _require_two(_names(self.tickers), "--data.tickers")
+            _require_two(ticker_names(self.tickers), "--data.tickers")
             prices = prices[_among(list(prices.columns), self.tickers, str(self.path))]
         prices = prices.drop(columns=left_out, errors="ignore")
         if self.start or self.end:
@@ -141,16 +128,11 @@ class Stocks(DataModule):
         return prices[inside]
 
 
-def _names(tickers: list[str] | str | None) -> list[str]:
-    names = re.findall(r"[^\s,\[\]]+", tickers) if isinstance(tickers, str) else tickers
-    return list(dict.fromkeys(str(name).strip() for name in names or []))
-
-
 def _among(held: list[str], wanted: list[str] | str | None, where: str) -> list[str]:
     """The `wanted` tickers as `held` spells them."""
     spelling = {ticker.casefold(): ticker for ticker in held}
     names = [name for name in as_list(wanted) if name]  # As "VOD LN", a name may have a space.
-    names = names if all(name.casefold() in spelling for name in names) else _names(wanted)
+    names = names if all(name.casefold() in spelling for name in names) else ticker_names(wanted)
     missing = [ticker for ticker in names if ticker.casefold() not in spelling]
     require(not missing, f"{where} has no prices for {listed(missing)}. It has {listed(held, 30)}.")
     return list(dict.fromkeys(spelling[ticker.casefold()] for ticker in names))

@@ -14,6 +14,7 @@ from nica_lightning.data.table import Table
 from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.fitted.run import Fitted
 from nica_lightning.io.tables import write_table
+from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 from nica_lightning.report.gathering import write_report
 from nica_lightning.training.outputs import write_loadings
@@ -60,6 +61,17 @@ def write_run(
         write_table(rows, copy)
         write_table(given.sources, path / folder.SOURCES)
     write_report(path, fitted, None if given is None else given.sources)
+
+
+def packed(model: Model) -> dict[str, Any]:
+    """A checkpoint for a pickle, which unlike a file can hold parts that have no name."""
+    name = registry.name_of("models", type(model))
+    header = {
+        "model": {"class_path": name, "init_args": model.arguments},
+        "structure": model.structure(),
+        "continued": model.continued,
+    }
+    return {"nica": header, "state_dict": model.state_dict()}
 
 
 def _as_frame(found: Observations) -> tuple[pd.DataFrame, str | None]:

@@ -39,7 +39,11 @@ _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda x: isinstance(x, np.random.RandomState | None) or _within(x, Integral, 0, 2**32),
         "None, a RandomState or an integer from 0 to 2**32 - 1",
     ),
-    "dynamics": (lambda x: x is None or str(x) in ("auto", "none"), "'auto', 'none' or None"),
+    "dynamics": (
+        lambda x: x is None or _PART[0](x),
+        "'auto', 'none', None, a registered name or an instance",
+    ),
+    "layer": (lambda x: x is None or _PART[0](x), f"None, {_PART[1]}"),
     "na_values": (_are_codes, "None, a number or a list of numbers"),
     "verbose": (lambda x: isinstance(x, np.bool_) or _within(x, Integral, 0), "True or False"),
 }
@@ -49,8 +53,12 @@ def check_settings(settings: Mapping[str, Any]) -> None:
     for name, (accepts, wanted) in _SETTINGS.items():
         require(accepts(settings[name]), f"{name} must be {wanted}, not {settings[name]!r}.")
     require(
-        not (settings["oct_weight"] and settings["dynamics"] == "auto"),
+        not (settings["oct_weight"] and settings["dynamics"] not in (None, "none")),
         "An OCT flow treats the rows as independent. Set oct_weight=0, or leave dynamics out.",
+    )
+    require(
+        not (settings["oct_weight"] and settings["layer"] is not None),
+        "An OCT flow takes no further layer. Set oct_weight=0, or leave layer out.",
     )
 
 

@@ -4,24 +4,32 @@ import io
 import json
 import os
 import zipfile
+from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
-import lightning
 import numpy as np
 import torch
-from lightning.fabric.utilities.apply_func import apply_to_collection
+from lightning_utilities.core.apply_func import apply_to_collection
 
 from nica_lightning import registry
 from nica_lightning._support.atomic import replacing
 from nica_lightning._support.errors import NicaError, require
 from nica_lightning._support.randomness import drawing, seeded
-from nica_lightning.data.base import DataModule
+from nica_lightning.fitted import migrations
 from nica_lightning.fitted.folder import BEST, LAST
-from nica_lightning.models.base import Model
+from nica_lightning.fitted.model import FittedModel
 
 FORMAT_VERSION = 4
-"""Each format only adds entries with defaults, or new forms of one, so all are read unchanged."""
+"""`migrations` brings the earlier ones to it."""
+_PLAIN = {
+    "flow": "flow:FittedFlow",
+    "oct_flow": "flow:FittedOCTFlow",
+    "vae": "vae.model:FittedVAE",
+}
+"""The models that can be used without Lightning, by their place in this part of the package."""
+AnyModel = TypeVar("AnyModel", bound=FittedModel)
 _FOLDER_ATTRIBUTE = 0x10
 _HEADER: dict[str, Any] = {
     "model": dict,
@@ -32,29 +40,32 @@ _HEADER: dict[str, Any] = {
 }
 
 
-def data_spec(data: DataModule) -> dict[str, Any] | None:
+def data_spec(data: registry.Part) -> dict[str, Any] | None:
     """How to build `data` again, or `None` if it has no registered name."""
     return registry.spec_of(data) if registry.name_of("datamodules", type(data)) else None
 
 
-def header(model: Model, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
+def header(model: FittedModel, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
     """What a checkpoint holds under `nica`, beside Lightning's own entries."""
+    name = registry.name_of("models", type(model)) or type(model).__name__
+    arguments = registry.storable(model.arguments)
     return {
         "format": FORMAT_VERSION,
-        "model": registry.spec_of(model),
-        "structure": registry.plain(model.structure()),
+        "model": {"class_path": name, "init_args": arguments},
+        "unsaved": sorted(model.arguments.keys() - arguments.keys()),
+        "structure": registry.storable(model.structure()),
         "continued": model.continued,
         "data": data,
         "columns": registry.plain(columns),
     }
 
 
-def finished(model: Model, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
+def finished(model: FittedModel, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:
     """A checkpoint of the model alone, without the state of its training."""
     return {
         "nica": header(model, data, columns),
         "state_dict": {name: value.cpu() for name, value in model.state_dict().items()},
-        "pytorch-lightning_version": lightning.__version__,
+        "pytorch-lightning_version": version("lightning"),
     }
 
 
@@ -99,7 +110,7 @@ def read(run: str | Path) -> dict[str, Any]:
     if data and (data["class_path"] == "celeba" or "download" in data["init_args"]):
         # Or a stranger's checkpoint could have gigabytes written to a folder of its choice.
         data["init_args"]["download"] = False
-    return checkpoint
+    return migrations.checkpoint(checkpoint)
 
 
 def write(checkpoint: dict[str, Any], path: Path) -> None:
@@ -116,7 +127,7 @@ def write(checkpoint: dict[str, Any], path: Path) -> None:
         os.fsync(file.fileno())  # Or a power cut could keep the rename and lose the contents.
 
 
-def restore(model: Model, checkpoint: dict[str, Any]) -> Model:
+def restore(model: AnyModel, checkpoint: dict[str, Any]) -> AnyModel:
     """Give `model` the checkpoint's structure and weights."""
     entry = checkpoint["nica"]
     try:
@@ -133,10 +144,34 @@ def restore(model: Model, checkpoint: dict[str, Any]) -> Model:
     return model
 
 
-def load_model(checkpoint: dict[str, Any]) -> Model:
-    """The checkpoint's model, ready to use."""
+def arguments_in(checkpoint: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of the checkpoint's model, with the `given` ones in the place of its own."""
+    missing = [name for name in checkpoint["nica"].get("unsaved", []) if name not in given]
+    require(
+        not missing,
+        f"The checkpoint could not hold its model's {' and '.join(missing)}, which has no "
+        "registered name. Give it to load_from_checkpoint again.",
+    )
+    return checkpoint["nica"]["model"]["init_args"] | given
+
+
+def load_model(checkpoint: dict[str, Any]) -> Any:
+    """The checkpoint's model as a LightningModule, ready to use."""
+    spec = checkpoint["nica"]["model"] | {"init_args": arguments_in(checkpoint, {})}
     with seeded(0):
-        model = registry.build("models", checkpoint["nica"]["model"])
+        model = registry.build("models", spec)
+    return restore(model, checkpoint).eval()
+
+
+def load_plain(checkpoint: dict[str, Any]) -> FittedModel:
+    """The same as plain torch, which spares the import of Lightning. A plug-in's model needs it."""
+    name = checkpoint["nica"]["model"]["class_path"]
+    if name not in _PLAIN:
+        return load_model(checkpoint)
+    module, _, cls = _PLAIN[name].partition(":")
+    kind = getattr(import_module(f"{__package__}.{module}"), cls)
+    with seeded(0):
+        model = registry.construct("models", name, kind, arguments_in(checkpoint, {}))
     return restore(model, checkpoint).eval()
 
 

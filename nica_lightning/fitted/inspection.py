@@ -6,14 +6,14 @@ from scipy.ndimage import gaussian_filter1d
 
 from nica_lightning._support.errors import NicaError
 from nica_lightning._support.randomness import drawing, seeded
-from nica_lightning.models.base import Model
-from nica_lightning.models.flow import Flow
+from nica_lightning.fitted.flow import FittedFlow
+from nica_lightning.fitted.model import FittedModel
 
 _DRAWS, _MAP_POINTS = 20_000, 80
 
 
 @torch.no_grad()
-def prior_draws(model: Model, n: int) -> np.ndarray | None:
+def prior_draws(model: FittedModel, n: int) -> np.ndarray | None:
     """The same `(n, k)` sources from the prior at every call, or `None` if it cannot sample."""
     with seeded(0), drawing():
         try:
@@ -24,12 +24,12 @@ def prior_draws(model: Model, n: int) -> np.ndarray | None:
 
 
 @torch.no_grad()
-def prior_density(model: Model, grid: np.ndarray) -> np.ndarray | None:
+def prior_density(model: FittedModel, grid: np.ndarray) -> np.ndarray | None:
     """The prior's density on an even `(n, k)` grid of each source's values.
 
     It is exact for a flow, and a smoothed histogram of draws for any other model.
     """
-    if isinstance(model, Flow):
+    if isinstance(model, FittedFlow):
         z = torch.tensor(grid).to(model.device, model.density.dtype)
         if not len(model.order):
             return model.density.prior.log_prob(z).exp().nan_to_num().cpu().numpy()
@@ -44,12 +44,18 @@ def prior_density(model: Model, grid: np.ndarray) -> np.ndarray | None:
 
 
 @torch.no_grad()
-def channel_maps(model: Model, sources: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+def channel_maps(
+    model: FittedModel, sources: np.ndarray
+) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each column that a flow first maps on its own: values in its units, and their images.
 
     The values span the central 99% of the rows that have these `sources`.
     """
-    if not isinstance(model, Flow) or model.surface is not None or model.density.front is None:
+    if (
+        not isinstance(model, FittedFlow)
+        or model.surface is not None
+        or model.density.front is None
+    ):
         return {}
     ends = np.nanquantile(model.in_chunks(model.to_data, sources), [0.005, 0.995], axis=0)
     grid = np.linspace(ends[0], ends[1], _MAP_POINTS)

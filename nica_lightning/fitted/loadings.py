@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nica_lightning.models.base import Model
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.observations import thinned
 
 _DECODED_ROWS = 2000
@@ -41,7 +41,7 @@ class Loadings:
         return {"explained_variance_ratio": self.shares.tolist(), "loadings_r2": self.r2}
 
 
-def loadings_of(model: Model, x: np.ndarray) -> Loadings:
+def loadings_of(model: FittedModel, x: np.ndarray) -> Loadings:
     """The loadings of `model` over the `(n, m)` rows `x`. Nothing of size `(m, m)` is formed."""
     s = model.in_chunks(model.to_sources, x).astype(np.float64)
     x, s = (part[np.isfinite(s).all(1)] for part in (x, s))
@@ -77,7 +77,7 @@ def _regression(s: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return slopes.T.copy(), x.mean(0) - s.mean(0) @ slopes
 
 
-def _jacobian(model: Model, x: np.ndarray, k: int) -> np.ndarray:
+def _jacobian(model: FittedModel, x: np.ndarray, k: int) -> np.ndarray:
     """`∂s/∂x` at the row `x`, `(k, m)`: source j of the jth of k copies, in one backward pass."""
     copies = torch.tensor(x, device=model.device).repeat(k, 1)
     return (

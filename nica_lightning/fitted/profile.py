@@ -9,13 +9,13 @@ import torch
 
 from nica_lightning._support.errors import NicaError, muted, require, warn
 from nica_lightning._support.randomness import drawing, seeded
-from nica_lightning.data.base import DataModule
-from nica_lightning.data.columns import flags
 from nica_lightning.fitted import referencing, units
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.io.tables.sheet import listed
-from nica_lightning.models.base import Model
-from nica_lightning.observations import thinned, usable
+from nica_lightning.observations import Data, probe_rows, thinned, usable
 
+FEW_VALUES = 10
+"""A column with no more distinct values is not continuous."""
 _DRAWS, _DRAWN_VALUES, _FEWEST_DRAWS = 4096, 5_000_000, 256
 _FEWEST_SHIFTED = 20
 """Fewer rows than this can mostly lie outside the fitted range by chance."""
@@ -52,8 +52,8 @@ class Profile:
         return cls(low, high, ((rows - low) / span).std(0) * span)
 
     @classmethod
-    def of_training(cls, data: DataModule) -> Self:
-        values, rows = data.observations.values, Model.probe_rows(data)
+    def of_training(cls, data: Data) -> Self:
+        values, rows = data.observations.values, probe_rows(data)
         return replace(
             cls.of(rows),
             rate=data.observations.rate,
@@ -61,7 +61,7 @@ class Profile:
             spread=units.spread(rows),
             calm=units.calm(values[_stretches(usable(data), values.shape[1])]),
             covariance=referencing.covariance(_compared(values)),
-            flags=flags(data.observations.recorded, usable(data)),
+            flags=_flags(data.observations.recorded, usable(data)),
         )
 
     @classmethod
@@ -159,6 +159,16 @@ class Profile:
             )
 
 
+def _flags(values: np.ndarray, rows: np.ndarray) -> list[int]:
+    """The columns that hold a few whole numbers, such as a class or a trigger, among signals."""
+    some = values[thinned(rows, _COMPARED_VALUES // values.shape[1] + 2 * FEW_VALUES)]
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(some, axis=0), axis=0), axis=0)
+    few = distinct <= min(FEW_VALUES, len(some) // 2)
+    if 2 * few.sum() > len(few):  # A mixture of switches, or a coarse converter.
+        return []
+    return np.flatnonzero(few & (distinct > 1) & (some % 1 == 0).all(axis=0)).tolist()
+
+
 def _compared(values: np.ndarray) -> np.ndarray:
     """An even share of the rows that have no gap."""
     rows = thinned(values, max(_COMPARED_VALUES // values.shape[1], _FEWEST_DRAWS))
@@ -172,7 +182,7 @@ def _stretches(rows: np.ndarray, columns: int) -> np.ndarray:
 
 
 @torch.no_grad()
-def drawn_rows(model: Model) -> np.ndarray | None:
+def drawn_rows(model: FittedModel) -> np.ndarray | None:
     """Rows to stand in for those of a model that was saved without an account of them."""
     (columns,) = model.structure()["shape"]
     with seeded(0), drawing(), muted():

@@ -11,12 +11,13 @@ import pandas as pd
 
 from nica_lightning import registry
 from nica_lightning._support.errors import muted, require
-from nica_lightning.data.base import DataModule
-from nica_lightning.data.images import read_for_model
-from nica_lightning.data.table import Table
 from nica_lightning.fitted.profile import Profile
+from nica_lightning.io.images.input import ImageInput, read_for_model
+from nica_lightning.io.inputs import Input
+from nica_lightning.io.prices.input import PriceInput
 from nica_lightning.io.signals import Channels, Recording, Stream, holds_signals
 from nica_lightning.io.signals.stream import Read
+from nica_lightning.io.table_input import TableInput
 from nica_lightning.observations import Observations
 
 EXCERPT_VALUES = 8_000_000
@@ -24,6 +25,13 @@ EXCERPT_VALUES = 8_000_000
 Comparing it with a reference takes a dozen copies, of 64 MB each."""
 _STRETCHES = 8
 """The excerpt's: enough to follow a recording that changes, and each long beside a blink."""
+_INPUTS: dict[str, Any] = {
+    "table": TableInput,
+    "stocks": PriceInput,
+    **dict.fromkeys(("images", "celeba", "blobs"), ImageInput),
+    **dict.fromkeys(("synthetic", "geometric"), Input),
+}
+"""What reads for each of the package's own datamodules, without the import of Lightning."""
 
 
 @dataclass
@@ -54,7 +62,7 @@ class Reader:
 
     def rows(self, data: Any) -> Observations:
         """The fitted columns of `data`, in their order."""
-        if len(self.shape) > 1 and type(self._data).read_input is DataModule.read_input:
+        if len(self.shape) > 1 and type(self._data).read_input is Input.read_input:
             return read_for_model(data, self.shape)
         rows = self._data.read_input(unmasked(data), self.columns)
         return with_index(self._data.without_codes(rows), data)
@@ -109,17 +117,20 @@ class Reader:
         return self._table.filtered(replace(rows, values=channel[:, None])).values[:, 0]
 
     @cached_property
-    def _data(self) -> DataModule:
-        spec = self.spec
-        kind = registry.resolve("datamodules", spec["class_path"]) if spec else DataModule
-        if spec and kind.read_input is not DataModule.read_input:
-            changed = spec | {"init_args": spec["init_args"] | self._options_of(kind)}
-            data: DataModule = registry.build("datamodules", changed)
-        else:  # It has no reader of its own.
-            kind = DataModule if len(self.shape) > 1 else Table
+    def _data(self) -> Input:
+        name, arguments = registry.split(self.spec) if self.spec else ("synthetic", {})
+        kind = _INPUTS.get(name) or registry.resolve("datamodules", name)
+        data: Input
+        if kind.read_input is Input.read_input:  # It has no reader of its own.
+            kind = Input if len(self.shape) > 1 else TableInput
             data = kind(**self._options_of(kind))
+        else:
+            if name in _INPUTS:
+                known = signature(kind).parameters
+                arguments = {key: value for key, value in arguments.items() if key in known}
+            data = registry.construct("datamodules", name, kind, arguments | self._options_of(kind))
         data.codes = dict(self.profile.codes) if self.profile else {}
-        if isinstance(data, Table) and self.profile:
+        if isinstance(data, TableInput) and self.profile:
             data.rate = data.rate or self.profile.rate  # For new rows that do not give theirs.
         return data
 
@@ -136,8 +147,8 @@ class Reader:
         return {name: value for name, value in self.options.items() if name in known}
 
     @property
-    def _table(self) -> Table | None:
-        return self._data if isinstance(self._data, Table) else None
+    def _table(self) -> TableInput | None:
+        return self._data if isinstance(self._data, TableInput) else None
 
 
 def _excerpt(stream: Stream) -> list[slice]:

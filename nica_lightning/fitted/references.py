@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import butter, sosfiltfilt
+import scipy
 
 from nica_lightning._support.errors import require
 from nica_lightning.search.bursts import event_share, events
@@ -104,12 +104,12 @@ def strongest(correlations: np.ndarray) -> list[int]:
 
 def _keep_eye_band(signals: np.ndarray, rows: np.ndarray, rate: float) -> None:
     """Filter in place. Where `rows` skip some, the step is taken out, or it would be an event."""
-    sections = butter(4, _EYE_BAND, "bandpass", fs=rate, output="sos")
+    sections = scipy.signal.butter(4, _EYE_BAND, "bandpass", fs=rate, output="sos")
     neighbours = np.diff(rows, prepend=rows[0]) == 1
     for signal in signals.T:
         joined = np.cumsum(np.diff(signal, prepend=0) * neighbours)
         padding = min(round(rate), len(signal) - 1)
-        signal[:] = sosfiltfilt(sections, joined, padtype="even", padlen=padding)
+        signal[:] = scipy.signal.sosfiltfilt(sections, joined, padtype="even", padlen=padding)
 
 
 def _correlations(sources: np.ndarray, reference: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.fitted.following import Names, likenesses
 from nica_lightning.fitted.loadings import loadings_of
 from nica_lightning.fitted.mne_ica import as_mne
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.fitted.profile import Profile, drawn_rows
 from nica_lightning.fitted.reading import Reader, Whole, with_index
 from nica_lightning.fitted.references import Likeness
@@ -34,7 +35,6 @@ from nica_lightning.io.signals import Channels, Stream, is_raw
 from nica_lightning.io.signals.raw import to_raw
 from nica_lightning.io.tables import read_matching
 from nica_lightning.io.tables.sheet import listed
-from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 
 _MOST_SAMPLED_VALUES = 500_000_000
@@ -45,7 +45,7 @@ _OfRows = Callable[[Observations], np.ndarray]
 def load(run: str | Path) -> "Fitted":
     """Open a run folder (its `best.ckpt`) or a checkpoint. No code in it is run."""
     fitted = from_checkpoint(checkpoint.read(run))
-    if not len(fitted.model.order):
+    if not len(fitted.core.order):
         warn(f"{run} was saved during training, so its sources are in no particular order.")
     else:
         fitted.groups = folder.read_groups(folder.folder_of(checkpoint.locate(run)))
@@ -53,10 +53,12 @@ def load(run: str | Path) -> "Fitted":
 
 
 def from_checkpoint(contents: dict[str, Any]) -> "Fitted":
-    model, header = checkpoint.load_model(contents), contents["nica"]
+    header = contents["nica"]
     stored = header.get(_PROFILE)
     profile = Profile.from_plain(stored, len(header["columns"])) if stored else None
-    return Fitted(model, header["data"], header["columns"], profile)
+    fitted = Fitted(checkpoint.load_plain(contents), header["data"], header["columns"], profile)
+    fitted.as_saved = {"nica": header, "state_dict": fitted.core.state_dict()}
+    return fitted
 
 
 class Fitted:
@@ -66,8 +68,16 @@ class Fitted:
     reads: prices for a stocks run. Tables come out as DataFrames, and images as arrays
     `(n, C, H, W)` with values from 0 to 255. A row with a gap gives a row of NaN.
 
+    >>> from tempfile import TemporaryDirectory
+    >>> from nica_lightning import NonlinearICA
+    >>> X = np.random.default_rng(0).laplace(size=(300, 2)) @ [[2, 1], [-1, 2]]
+    >>> with TemporaryDirectory() as run:
+    ...     NonlinearICA(max_depth=0, random_state=0).fit(X).save(run)
+    ...     list(load(run).transform(X))
+    ['s1', 's2']
+
     Attributes:
-        model: The LightningModule.
+        core: The model that computes, which may be plain torch.
         columns: The names of the columns that it was fitted to.
         data: The registry name and arguments of its datamodule, if it has a name.
         groups: The sources of each group that `nica stability` found, which `drop` takes by name.
@@ -75,25 +85,34 @@ class Fitted:
 
     def __init__(
         self,
-        model: Model,
+        model: FittedModel,
         data: dict[str, Any] | None,
         columns: list[str],
         profile: Profile | None = None,
     ) -> None:
-        self.model, self.columns, self.data, self._stored_profile = model, columns, data, profile
+        self.core, self.columns, self.data, self._stored_profile = model, columns, data, profile
         self.groups: dict[str, list[str]] = {}
+        self.as_saved: dict[str, Any] | None = None
+
+    @property
+    def model(self) -> Any:
+        """The LightningModule, which does the computing from then on."""
+        if self.as_saved is not None:
+            self.core = checkpoint.load_model(self.as_saved)
+            self.as_saved = None
+        return self.core
 
     def transform(self, data: Any) -> pd.DataFrame:
         """The sources `s1` … `sk` of each row."""
         rows = self.read(data)
-        sources = unmixed(self.model, rows.values, rows.columns)
+        sources = unmixed(self.core, rows.values, rows.columns)
         return pd.DataFrame(sources, rows.labels, source_names(sources.shape[1]), copy=False)
 
     def inverse_transform(self, sources: Any) -> pd.DataFrame | np.ndarray:
         """The rows, in the data's own columns and units, that have these sources."""
         if not isinstance(sources, Observations):
             sources = with_index(read_matching(sources, self._names()), sources)
-        return self._framed(mixed(self.model, sources.values), sources.labels)
+        return self._framed(mixed(self.core, sources.values), sources.labels)
 
     def reconstruct(self, data: Any, drop: Drop = ()) -> pd.DataFrame | np.ndarray:
         """The data rebuilt from its sources, with those in `drop` held at their training median."""
@@ -115,23 +134,23 @@ class Fitted:
 
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
-        rows = drawn_rows(self.model) if is_linear(self.model) and len(self.model.order) else None
-        if rows is None or not (loadings := loadings_of(self.model, rows)).exact:
+        rows = drawn_rows(self.core) if is_linear(self.core) and len(self.core.order) else None
+        if rows is None or not (loadings := loadings_of(self.core, rows)).exact:
             raise NicaError(
                 "MNE's ICA is linear, and this is no finished linear fit. Fit with max_depth=0 and "
                 "a prior on the whole line, or use `clean`, which takes a Raw."
             )
-        centre = loadings.mean + loadings.mixing @ self.model.median.cpu().numpy()
+        centre = loadings.mean + loadings.mixing @ self.core.median.cpu().numpy()
         return as_mne(loadings, centre, rows, self.columns, info)
 
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame | np.ndarray:
         """`n` new rows. The same `seed` gives the same rows."""
-        most = _MOST_SAMPLED_VALUES // int(np.prod(self.model.structure()["shape"]))
+        most = _MOST_SAMPLED_VALUES // int(np.prod(self.core.structure()["shape"]))
         require(0 < n <= most, f"The number of samples must be 1 to {most:,}, not {n:,}.")
         require(seed is None or 0 <= seed < 2**63, "The seed must be 0 or more, and below 2⁶³.")
-        step = self.model.chunk_rows * 8
+        step = self.core.chunk_rows * 8
         with seeded(torch.Generator().seed() if seed is None else seed), drawing(), torch.no_grad():
-            parts = [self.model.sample(min(step, n - done)) for done in range(0, n, step)]
+            parts = [self.core.sample(min(step, n - done)) for done in range(0, n, step)]
         return self._framed(torch.cat(parts).cpu().numpy(), None)
 
     def read(self, data: Any) -> Observations:
@@ -144,7 +163,7 @@ class Fitted:
 
     @cached_property
     def reader(self) -> Reader:
-        shape = self.model.structure()["shape"]
+        shape = self.core.structure()["shape"]
         return Reader(self.data, self.columns, shape, self._stored_profile)
 
     @property
@@ -162,15 +181,15 @@ class Fitted:
     @cached_property
     def profile(self) -> Profile | None:
         """Of the fitted rows. A run that was saved without one gets that of the model's samples."""
-        if self._stored_profile or not self.columns or not len(self.model.order):
+        if self._stored_profile or not self.columns or not len(self.core.order):
             return self._stored_profile
-        rows = drawn_rows(self.model)
+        rows = drawn_rows(self.core)
         return None if rows is None else Profile.of(rows)
 
     def checked(self, rows: Observations) -> Observations:
         """`rows`, after a warning of any that lie far outside the fitted ones."""
         if not rows.are_images and self.profile and not np.isinf(rows.values).any():
-            self.profile.check(rows.values, self.columns, is_linear(self.model))
+            self.profile.check(rows.values, self.columns, is_linear(self.core))
         return rows
 
     def read_whole(self, data: Any) -> Whole:
@@ -187,17 +206,17 @@ class Fitted:
 
     def cleaned(self, rows: Observations, drop: Drop) -> np.ndarray:
         """`clean` for the fitted columns alone."""
-        return self._cleaning(rows, indices(self.model, drop, self.groups))(rows)
+        return self._cleaning(rows, indices(self.core, drop, self.groups))(rows)
 
     def clean_whole(
         self, whole: Whole, drop: Drop, like: list[Likeness]
     ) -> Channels | Stream | np.ndarray:
         """`clean`. A recording's values are computed as they are read."""
         followers = {j for each in like for j in each.followers}
-        dropped = sorted({*indices(self.model, drop, self.groups), *followers})
+        dropped = sorted({*indices(self.core, drop, self.groups), *followers})
         channels, clean = whole.channels, self._cleaning(whole.rows, dropped)
         if isinstance(channels, Stream):
-            filtered = bool(dropped) and not is_linear(self.model)
+            filtered = bool(dropped) and not is_linear(self.core)
             read = self.reader.in_pieces(whole, clean, filtered)
             return channels.with_computed(self.columns, read, keep_codes=True)
         values = clean(whole.rows)
@@ -219,10 +238,10 @@ class Fitted:
 
     def _cleaning(self, sample: Observations, dropped: list[int]) -> _OfRows:
         """What cleans any piece of the input that `sample` is from."""
-        level, kept = resting_level(self.model, sample, dropped), self._passed_through()
+        level, kept = resting_level(self.core, sample, dropped), self._passed_through()
 
         def clean(rows: Observations) -> np.ndarray:
-            values = without(self.model, rows, dropped, level)
+            values = without(self.core, rows, dropped, level)
             if kept.any():
                 values[:, kept] = rows.recorded[:, kept]
             return values.clip(0, 255) if rows.are_images else values
@@ -231,7 +250,7 @@ class Fitted:
 
     def _rebuilding(self, sample: Observations, drop: Drop) -> _OfRows:
         """What reconstructs any piece of the input that `sample` is from."""
-        dropped = indices(self.model, drop, self.groups)
+        dropped = indices(self.core, drop, self.groups)
         if sample.recorded is not sample.values:
             warn("This rebuilds the high-passed copy, without the drift. `clean` keeps the drift.")
         kept = self._passed_through()
@@ -239,8 +258,8 @@ class Fitted:
         def rebuild(rows: Observations) -> np.ndarray:
             sources = self.transform(rows).to_numpy(copy=True)
             known = ~np.isnan(sources).any(1)
-            sources[np.ix_(known, dropped)] = self.model.median.cpu().numpy()[dropped]
-            values = mixed(self.model, sources)
+            sources[np.ix_(known, dropped)] = self.core.median.cpu().numpy()[dropped]
+            values = mixed(self.core, sources)
             if kept.any():
                 values[np.ix_(known, kept)] = rows.recorded[np.ix_(known, kept)]
             return values
@@ -262,7 +281,7 @@ class Fitted:
 
     def _names(self) -> list[str]:
         with seeded(0), drawing():
-            return source_names(len(self.model.order) or self.model.sample_latents(1).shape[1])
+            return source_names(len(self.core.order) or self.core.sample_latents(1).shape[1])
 
     def _framed(self, values: np.ndarray, labels: pd.Index | None) -> pd.DataFrame | np.ndarray:
         return values if values.ndim > 2 else pd.DataFrame(values, labels, self.columns, copy=False)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nica_lightning._support.errors import NicaError, require, warn
-from nica_lightning.models.base import Model
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.observations import Observations
 
 Drop = Sequence[str | int] | str | int
@@ -22,11 +22,11 @@ def source_names(k: int) -> list[str]:
     return [f"s{i + 1}" for i in range(k)]
 
 
-def is_linear(model: Model) -> bool:
+def is_linear(model: FittedModel) -> bool:
     return model.summary().get("depth") == 0
 
 
-def indices(model: Model, drop: Drop, groups: Mapping[str, list[str]]) -> list[int]:
+def indices(model: FittedModel, drop: Drop, groups: Mapping[str, list[str]]) -> list[int]:
     """The columns of the sources in `drop`."""
     given: list[Any] = []
     for name in [drop] if isinstance(drop, str | int | np.integer) else drop:
@@ -47,12 +47,12 @@ def indices(model: Model, drop: Drop, groups: Mapping[str, list[str]]) -> list[i
     return sorted({known[name] for name in given})
 
 
-def unmixed(model: Model, values: np.ndarray, columns: list[str]) -> np.ndarray:
+def unmixed(model: FittedModel, values: np.ndarray, columns: list[str]) -> np.ndarray:
     """The sources `(n, k)` of rows, and NaN for a row with a gap."""
     return _on_whole_rows(model, model.to_sources, values, columns)
 
 
-def mixed(model: Model, sources: np.ndarray) -> np.ndarray:
+def mixed(model: FittedModel, sources: np.ndarray) -> np.ndarray:
     """The rows that have these sources."""
     values = _on_whole_rows(model, model.to_data, sources, source_names(sources.shape[1]))
     lost = np.isnan(values).any(tuple(range(1, values.ndim))) & ~np.isnan(sources).any(1)
@@ -61,7 +61,7 @@ def mixed(model: Model, sources: np.ndarray) -> np.ndarray:
     return values
 
 
-def resting_level(model: Model, rows: Observations, dropped: list[int]) -> Tensor:
+def resting_level(model: FittedModel, rows: Observations, dropped: list[int]) -> Tensor:
     """Where `without` holds the dropped sources: at their median in the fitted rows.
 
     After a high-pass, a linear model unmixes the original. The median is then that of `rows`, so
@@ -74,7 +74,9 @@ def resting_level(model: Model, rows: Observations, dropped: list[int]) -> Tenso
     return torch.tensor(np.nanmedian(sources[:, dropped], axis=0)).to(level)
 
 
-def without(model: Model, rows: Observations, dropped: list[int], level: Tensor) -> np.ndarray:
+def without(
+    model: FittedModel, rows: Observations, dropped: list[int], level: Tensor
+) -> np.ndarray:
     """`x − (g(s) − g(s with the dropped sources at their level))`, where `g` is `to_data`.
 
     After a high-pass, a linear model unmixes the original, so that a source's slow part goes too.
@@ -99,7 +101,7 @@ def without(model: Model, rows: Observations, dropped: list[int], level: Tensor)
 
 
 def _on_whole_rows(
-    model: Model, function: Callable[[Tensor], Tensor], values: np.ndarray, names: list[str]
+    model: FittedModel, function: Callable[[Tensor], Tensor], values: np.ndarray, names: list[str]
 ) -> np.ndarray:
     if values.ndim > 2:
         return model.in_chunks(function, values)

@@ -6,18 +6,23 @@ import torch
 from torch import Tensor, nn
 
 from nica_lightning import registry
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.activations.learned import TAIL_TERMS, LearnedMap
 from nica_lightning.flow.networks import flow_network
 from nica_lightning.flow.networks.dense import Dense, DenseNetwork, flow_activation, square
 from nica_lightning.flow.reduction import Reduction
-from nica_lightning.flow.sources.dynamics import Dynamics
+from nica_lightning.flow.sources.dynamics import SourceModel
 from nica_lightning.flow.theory import Theory, kink_theory
-from nica_lightning.layers.step import Layer, mix_through, unmix_through
+from nica_lightning.layers.plugins import Plugged
+from nica_lightning.layers.step import Step, mix_through, unmix_through
 from nica_lightning.priors import Prior
 from nica_lightning.priors.learned import Learned
 from nica_lightning.priors.quadrature import log_normaliser
 from nica_lightning.priors.smooth import Gaussian
 from nica_lightning.registry import Spec
+
+MAP = "map"
+"""The block that acts on each channel alone, by the flow's activation."""
 
 
 class Density(nn.Module):
@@ -35,7 +40,7 @@ class Density(nn.Module):
         layout: The plain values from which `rebuild` makes these parts.
     """
 
-    dynamics: Dynamics | None
+    dynamics: SourceModel | None
     log_normaliser: float
     front: Any
     back: Any
@@ -48,12 +53,6 @@ class Density(nn.Module):
         self.network_name, self.activation = network, activation
         self.rebuild(**layout)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "dynamics" not in self.layout:  # A pickle of format 1.
-            self.dynamics, self.source_normaliser = None, self.log_normaliser
-            self.layout |= {"dynamics": None, "tails": False}
-
     def rebuild(
         self,
         prior: Spec,
@@ -62,13 +61,18 @@ class Density(nn.Module):
         back: bool = False,
         dynamics: dict[str, Any] | None = None,
         tails: bool = False,
+        blocks: list[Spec] | None = None,
     ) -> None:
-        """Replace every part by a new one."""
+        """Replace every part by a new one. `blocks` has `MAP` or a plug-in's layer for each."""
         channels, sources = self.channels, self.sources
         self.layout: dict[str, Any] = {"prior": prior, "depth": depth, "front": front, "back": back}
         self.front = self.new_map(channels) if front else None
         self.reduction = Reduction(channels, sources) if sources < channels else None
         self.network = flow_network(self.network_name)(sources, depth, self.activation)
+        self.layout["blocks"] = list(blocks or [MAP] * depth)
+        for position, spec in enumerate(self.layout["blocks"]):
+            if spec != MAP:
+                self.dense_network.maps[position] = self._new_block(spec)
         self.back = self.new_map(sources) if back else None
         self.use_source_model(prior, dynamics)
         self.layout["tails"] = tails
@@ -78,12 +82,12 @@ class Density(nn.Module):
                 layer.resize(len(layer.weight))
 
     def use_source_model(self, spec: Spec, dynamics: dict[str, Any] | None) -> None:
-        """Give the sources a new prior or, with arguments for `Dynamics`, their innovations."""
+        """Give the sources a new prior or, with arguments for `SourceModel`, their innovations."""
         prior: Prior = registry.build("priors", spec)
         prior.resize(self.sources)
         self.source_normaliser = log_normaliser(prior, self.sources)
         self.log_normaliser = 0.0 if dynamics else self.source_normaliser
-        self.dynamics = Dynamics(self.sources, prior, **dynamics) if dynamics else None
+        self.dynamics = SourceModel(self.sources, prior, **dynamics) if dynamics else None
         self.prior = prior
         if dynamics:
             self.prior = Learned()
@@ -94,23 +98,31 @@ class Density(nn.Module):
         """A new activation for `channels` channels."""
         return flow_activation(self.activation, channels)
 
-    def insert_block(self, position: int, basis: Tensor) -> None:
-        """Split dense layer `position` in two, with new maps on `basis · output` between them."""
+    def _new_block(self, spec: Spec) -> Step:
+        if spec == MAP:
+            return self.new_map(self.sources)
+        with seeded(0), drawing():
+            return Plugged(registry.build("layers", spec), self.sources)
+
+    def insert_block(self, position: int, basis: Tensor, spec: Spec = MAP) -> None:
+        """Split dense layer `position` in two, with a block on `basis · output` between them."""
         network, before = self.dense_network, Dense(self.sources).to(basis)
         after = network.dense[position]
         before.weight.copy_(basis @ square(after.weight))
         after.weight.copy_(square(basis).inverse()[:-1])
         network.dense.insert(position, before)
-        network.maps.insert(position, self.new_map(self.sources).to(basis))
+        network.maps.insert(position, self._new_block(spec).to(basis))
+        blocks = self.layout["blocks"]
+        self.layout["blocks"] = [*blocks[:position], spec, *blocks[position:]]
         self.layout["depth"] = network.depth = network.depth + 1
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[Step]:
         parts = [self.front, self.reduction, *self.network.as_layers(), self.back]
         return [layer for layer in parts if layer is not None]
 
     @property
-    def source_model(self) -> Prior | Dynamics:
+    def source_model(self) -> Prior | SourceModel:
         return self.prior if self.dynamics is None else self.dynamics
 
     @property
@@ -159,6 +171,9 @@ class Density(nn.Module):
         if self.dynamics is not None:
             return self.dynamics.theory(self.depth + curved)
         prior = self.prior
+        plugged = [layer for layer in self.layers if isinstance(layer, Plugged)]
+        if plugged:
+            return kink_theory(prior.kinks, prior.bounded, all(each.analytic for each in plugged))
         if curved:
             return kink_theory(prior.kinks, prior.bounded, analytic=True)
         learned = self.front is not None or any(

@@ -1,1 +1,1 @@
-"""Files to `Observations` and back, without torch or Lightning."""
+"""Files to `Observations` and back, without Lightning."""

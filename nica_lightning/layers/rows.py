@@ -68,6 +68,10 @@ class Rows:
         goes_on = (self.position - self.position.roll(1) == 1) & (self.label == self.label.roll(1))
         return count - (count * ~goes_on).cummax(0).values
 
+    def earlier(self, x: Tensor, lag: int) -> Tensor:
+        """`x`, `(n, k)`, as it was `lag` rows before; 0 where a segment has no such row."""
+        return x.roll(lag, 0) * (self.age >= lag)[:, None]
+
     def thinned(self, most: int, window: int = 1) -> "Rows":
         """At most `most` rows, in evenly spread runs of `window` neighbours, and the rare ones."""
         if len(self) <= most:

@@ -28,7 +28,7 @@ class Pass(NamedTuple):
     backward: Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-class Layer(nn.Module):
+class Step(nn.Module):
     """An invertible step whose `weight`, `(channels, p)`, has one row for each channel.
 
     `evaluate` is the layer's one definition. Autograd makes `trace` from it, on any device. A
@@ -76,16 +76,16 @@ class Layer(nn.Module):
         return Pass(y.detach().T, log_slope.detach().sum(-1), backward)
 
 
-def unmix_through(layers: Sequence[Layer], x: Tensor) -> tuple[Tensor, Tensor]:
+def unmix_through(layers: Sequence[Step], x: Tensor) -> tuple[Tensor, Tensor]:
     """`x` through `layers` in turn, and the sum `(n,)` of their parts of the log-density."""
-    total = x.new_zeros(len(x))
+    total = x.new_zeros(x.shape[0])  # Unlike `len`, this leaves an exported batch size open.
     for layer in layers:
         x, logdet = layer.unmix(x)
         total = total + logdet
     return x, total
 
 
-def mix_through(layers: Sequence[Layer], y: Tensor, noisy: bool = False) -> Tensor:
+def mix_through(layers: Sequence[Step], y: Tensor, noisy: bool = False) -> Tensor:
     """The inverse of `unmix_through`."""
     for layer in reversed(layers):
         y = layer.mix(y, noisy)

@@ -1,160 +1,101 @@
-"""The base class of models."""
+"""The base class of the LightningModules that train a model."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor
+from torch.optim import Optimizer
 
-from nica_lightning._support.errors import NicaError
-from nica_lightning.flow.theory import Theory
+from nica_lightning._support.errors import require
+from nica_lightning._support.randomness import seeded
+from nica_lightning.data.base import DataModule
+from nica_lightning.data.loaders import as_batch, gathered
+from nica_lightning.fitted import checkpoint, migrations
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.metrics.mcc import MCC, match
-from nica_lightning.observations import Data, thinned, usable
-from nica_lightning.registry import Part
+from nica_lightning.models.arrangement import arrangement
+from nica_lightning.observations import Data, probe_rows, unnamed_columns
+from nica_lightning.registry import storable
 
 
-class Stage(NamedTuple):
-    """A further `model` to fit to the table `rows`, and the call that then takes it into use.
-
-    That call may return another stage.
-    """
-
-    model: "Model"
-    rows: np.ndarray
-    attach: Callable[[], "Stage | None"]
-    init_from: "Model | None" = None
-
-
-_DECODED_VALUES = 30_000
-"""Latent values in one decoding while sources are ordered. More would only cost memory."""
-
-
-class Model(Part, LightningModule):
-    """A generative model with independent sources.
+class Model(FittedModel, LightningModule):
+    """A generative model with independent sources, and its training.
 
     Its life: `__init__` stores plain arguments; `prepare` sees the data and calls `build`;
-    Lightning trains it; `finish` fixes the order and sign of its sources. To load a checkpoint,
-    `build` is given what `structure` returned, and the weights are then copied in.
-
-    A subclass works in its own *latents* (`encode`, `decode`, `sample_latents`). Everyone else
-    uses `to_sources`, `to_data` and `sample`, in which sources are ordered and signed.
+    Lightning trains it; `conclude` fixes the order and sign of its sources. A subclass defines
+    `build`, `structure`, `encode`, `decode` and Lightning's steps.
 
     Attributes:
-        continued: Its weights came from an earlier fit, whose order and sign it keeps.
-        findings: Plain values that the fit found, for `summary`.
-        monitor: A logged validation loss; the weights at its lowest are the ones that are kept.
-            `None` keeps the last.
-        epochs: How long to train if the Trainer does not say; -1 if the model stops by itself.
-        reduces: It has been asked for fewer sources than columns, so the table may be wide.
-        chunk_rows: How many rows go through the model at once outside training.
+        monitor: A logged validation loss; `nica fit` keeps the weights at its lowest. `None` keeps
+            the last.
+        epochs: How long `nica fit` trains if it is not told; -1 if the model stops by itself.
+        takes_optimizer: Its `configure_optimizers` heeds the next two.
+        make_optimizer: Gives an optimiser for some parameters, in the place of the model's own.
+        make_scheduler: Gives a scheduler for an optimiser, likewise.
     """
 
     monitor: str | None = "val_loss"
     epochs: int = 100
-    chunk_rows: int = 16384
+    takes_optimizer = False
+    make_optimizer: Callable[[Iterable[Tensor]], Optimizer] | None = None
+    make_scheduler: Callable[[Optimizer], Any] | None = None
 
-    order: Tensor
-    sign: Tensor
-    median: Tensor
+    device = LightningModule.device
+    _gathered: DataModule | None = None
+    _concluded = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.built = False
-        self.continued = False
-        self.findings: dict[str, Any] = {}
+        self.save_hyperparameters(storable(self.arguments))
         # Every rank validates on every row, so there is nothing to gather.
         self.pearson = MCC("pearson", sync_on_compute=False)
         self.spearman = MCC("spearman", sync_on_compute=False)
-        for name in ("order", "sign", "median"):
-            self.register_buffer(name, torch.empty(0))
 
-    @property
-    def reduces(self) -> bool:
-        return False
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str | None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """The model in a checkpoint or a run folder, with `arguments` in the place of its own.
 
-    # What a subclass defines
+        Lightning's own method imports any class that a checkpoint names. This one reads weights
+        and plain values only, and needs all of them, whatever `strict` and `weights_only` say.
+        """
+        contents = checkpoint.read(checkpoint_path)
+        with seeded(0):
+            model = cls(**checkpoint.arguments_in(contents, arguments))
+        return checkpoint.restore(model, contents).to(map_location or "cpu")
+
+    # What a subclass may define
 
     def prepare(self, data: Data) -> None:
         """Create the networks and the preprocessing for this data. Runs on every rank."""
         self.build({"shape": list(data.observations.values.shape[1:])})
 
-    def build(self, structure: dict[str, Any]) -> None:
-        """Create the networks from plain values. `shape` is the shape of one row."""
-        raise NotImplementedError
-
-    def structure(self) -> dict[str, Any]:
-        """The plain values from which `build` makes networks that fit the current weights."""
-        raise NotImplementedError
-
-    def encode(self, x: Tensor) -> Tensor:
-        """Rows as the datamodule gives them to latents `(n, k)`."""
-        raise NotImplementedError
-
-    def decode(self, z: Tensor) -> Tensor:
-        """Latents to rows in the data's units (0 to 255 for images); NaN if there is none."""
-        raise NotImplementedError
-
-    def sample_latents(self, n: int) -> Tensor:
-        """`(n, k)` draws from the prior."""
-        raise NicaError(f"Sampling needs {type(self).__name__} to define sample_latents(self, n).")
-
-    def theory(self) -> Theory:
-        """What theory promises for the model as it now is."""
-        return Theory("no guarantee", "the model does not state one")
-
-    def summary(self) -> dict[str, Any]:
-        """Plain values for `summary.json`: what the fit chose and found."""
-        return dict(self.findings)
-
-    def second_step(self, data: Data, earlier: "Model | None" = None) -> Stage | None:
-        """What to fit after training, before the sources are ordered. It continues `earlier`."""
-        return None
+    def second_step(self, data: Data, earlier: FittedModel | None = None) -> None:
+        """Fit whatever follows training, before the sources are ordered. It continues `earlier`."""
 
     @property
     def activity(self) -> str | None:
         """A few words for the progress bar, from a model that does not count in epochs."""
         return None
 
-    # What everyone else uses
+    # The end of a fit
 
-    def to_sources(self, x: Tensor) -> Tensor:
-        """Rows to ordered and signed sources `(n, k)`."""
-        z = self.encode(x)
-        return z[:, self.order] * self.sign if len(self.order) else z
-
-    def to_data(self, s: Tensor) -> Tensor:
-        """The inverse of `to_sources`."""
-        return self.decode((s * self.sign)[:, self.order.argsort()] if len(self.order) else s)
-
-    def sample(self, n: int) -> Tensor:
-        """`n` new rows."""
-        return self.decode(self.sample_latents(n))
-
-    @torch.no_grad()
-    def in_chunks(
-        self,
-        function: Callable[[Tensor], Tensor],
-        values: np.ndarray,
-        rows: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """`function` of `values`, or of `values[rows]`, without holding them in memory together."""
-        rows, parts = np.arange(len(values)) if rows is None else rows, []
-        for start in range(0, max(len(rows), 1), self.chunk_rows):
-            chunk = torch.from_numpy(np.array(values[rows[start : start + self.chunk_rows]]))
-            parts.append(function(chunk.to(self.device)).cpu().numpy())
-        return np.concatenate(parts)
-
-    def restore(self, structure: dict[str, Any], weights: dict[str, Tensor]) -> None:
-        """Become the model that gave this `structure()` and `state_dict()`."""
-        device = self.device
-        self.build(structure)
-        self.built = True
-        for name in ("order", "sign", "median"):
-            setattr(self, name, weights[name].clone())
-        self.load_state_dict(weights)
-        self.to(device)
+    def conclude(self, data: Data, earlier: FittedModel | None = None) -> None:
+        """Take the second step, and arrange the sources: as those of `earlier`, if it is given."""
+        self.eval().second_step(data, earlier)
+        if earlier is not None:
+            self.align(data, earlier.in_chunks(earlier.to_sources, probe_rows(data)))
+        self.finish(data)
 
     @torch.no_grad()
     def finish(self, data: Data) -> None:
@@ -162,7 +103,7 @@ class Model(Part, LightningModule):
         z = self._latents(data)
         median = z.cpu().median(0).values.to(z)  # CUDA's has no deterministic form.
         if not (self.continued and len(self.order) == z.shape[1]):
-            self.order, self.sign = self._arrangement(data, z, median)
+            self.order, self.sign = arrangement(self, z, median, data.observations.are_images)
         self.median = median[self.order] * self.sign
 
     def align(self, data: Data, reference: np.ndarray) -> None:
@@ -173,49 +114,26 @@ class Model(Part, LightningModule):
             self.order = torch.as_tensor(columns, device=self.device)
             self.sign = torch.as_tensor(np.where(correlation < 0, -1.0, 1.0)).to(z)
 
-    @staticmethod
-    def probe_rows(data: Data) -> np.ndarray:
-        """A table's usable rows or the training images; an even share, where they are many."""
-        if data.observations.are_images:
-            return data.observations.values[thinned(data.rows["train"], 4096)]
-        return data.observations.values[thinned(usable(data), 100_000)]
+    def release(self) -> None:
+        """Let go of the rows, and of all else that only training needs."""
+        self._gathered = None
 
     def _latents(self, data: Data) -> Tensor:
-        return torch.from_numpy(self.in_chunks(self.encode, self.probe_rows(data))).to(self.device)
+        return torch.from_numpy(self.in_chunks(self.encode, probe_rows(data))).to(self.device)
 
-    def _arrangement(self, data: Data, z: Tensor, median: Tensor) -> tuple[Tensor, Tensor]:
-        images = data.observations.are_images
-        # Each source costs a decoding of these rows, so wide tables and images get fewer.
-        most = 32 if images else 512 if z.shape[1] <= 50 else 128
-        z = thinned(z, most)
-        whole = self.decode(z).flatten(1)
-        # Columns may differ in unit, pixels do not.
-        size = whole.nan_to_num().abs().amax(0).clamp_min(1e-300)  # Squares of 1e160 overflow.
-        unit = 1.0 if images else ((whole / size).std(0) * size).nan_to_num().clamp_min(1e-300)
-        effects, signs, k = [], [], z.shape[1]
-        together = max(min(self.chunk_rows // len(z), _DECODED_VALUES // z.numel()), 1)
-        for some in torch.arange(k, device=z.device).split(together):
-            dropped = some[:, None, None] == torch.arange(k, device=z.device)
-            without = self.decode(torch.where(dropped, median, z).flatten(0, 1))
-            changes = ((whole - without.reshape(len(some), *whole.shape)) / unit).nan_to_num()
-            for change, source in zip(changes, (z - median).T[some], strict=True):
-                by_column = change.square().mean(0)
-                effects.append(by_column.sum())
-                signs.append((change[:, by_column.argmax()] * source).sum() < 0)
-        order = torch.stack(effects).argsort(descending=True, stable=True)
-        return order, (1 - 2 * torch.stack(signs).to(z))[order]
+    # For a subclass's hooks
 
-    # Lightning's hooks
+    @property
+    def data(self) -> DataModule:
+        """The Trainer's datamodule, or one with the rows of its plain loaders."""
+        return self._gathered or self.trainer.datamodule  # type: ignore[attr-defined]
 
-    def prepare_data(self) -> None:
-        """Runs once a node, after the first node's data is ready: a shared disk is filled once."""
-        if self.trainer.node_rank > 0:
-            self.trainer.datamodule.prepare_data()  # type: ignore[attr-defined]
-
-    def setup(self, stage: str) -> None:
-        if not self.built:
-            self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
-            self.built = True
+    def scheduled(self, optimizer: Optimizer) -> dict[str, Any]:
+        """What `configure_optimizers` returns where there is a `make_scheduler`."""
+        assert self.make_scheduler is not None
+        scheduler = self.make_scheduler(optimizer)
+        config = {"scheduler": scheduler, "monitor": getattr(scheduler, "monitor", "train_loss")}
+        return {"optimizer": optimizer, "lr_scheduler": config}
 
     def log_mcc(self, stage: str, latents: Tensor, batch: dict[str, Tensor]) -> None:
         """Log `{stage}_mcc` and `{stage}_mcc_spearman`, if the batch has the true sources."""
@@ -223,6 +141,69 @@ class Model(Part, LightningModule):
             for name, metric in (("mcc", self.pearson), ("mcc_spearman", self.spearman)):
                 metric.update(latents, batch["s"])
                 self.log(f"{stage}_{name}", metric, batch_size=len(latents))
+
+    # Lightning's hooks
+
+    @property
+    def _on_its_own(self) -> bool:
+        """Under a stock Trainer. This package's own loads and concludes a model from outside."""
+        return not getattr(self.trainer, "concludes_models", False)
+
+    @property
+    def _has_datamodule(self) -> bool:
+        return isinstance(self.trainer.datamodule, DataModule)  # type: ignore[attr-defined]
+
+    def prepare_data(self) -> None:
+        """Runs once a node, after the first node's data is ready: a shared disk is filled once."""
+        if self.trainer.node_rank > 0 and self._has_datamodule:
+            self.data.prepare_data()
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self._concluded = False
+            if not self._has_datamodule:
+                self._gathered = gathered(self.trainer, holdout=not self.automatic_optimization)
+        if not self.built and (stage == "fit" or self._has_datamodule):
+            self.prepare(self.data)
+            self.built = True
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        require(self.built, f"This {type(self).__name__} has not been fitted yet.")
+        return batch if self._has_datamodule else as_batch(batch)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        """Conclude right after the last step, so that the last checkpoint holds the result."""
+        trainer = self.trainer
+        last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+        out_of_steps = 0 < trainer.max_steps <= trainer.global_step
+        if (last_epoch and trainer.is_last_batch) or out_of_steps:
+            self._conclude_once()
+
+    def on_train_end(self) -> None:
+        self._conclude_once()
+
+    def _conclude_once(self) -> None:
+        if self._on_its_own and not self._concluded:
+            self._concluded = True
+            self.conclude(self.data)
+
+    def teardown(self, stage: str) -> None:
+        if self._on_its_own:
+            self.release()
+
+    def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
+        if "nica" not in contents:
+            contents["nica"] = checkpoint.header(self, None, self._columns())
+
+    def _columns(self) -> list[str]:
+        shape = self.structure()["shape"]
+        if self._has_datamodule:
+            return self.data.observations.columns
+        return unnamed_columns(shape[0]) if len(shape) == 1 else []
+
+    def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
+        if self._on_its_own:
+            checkpoint.restore(self, migrations.checkpoint(contents))
 
     def predict_step(self, batch: dict[str, Tensor], batch_idx: int = 0) -> Tensor:
         return self.to_sources(batch["x"])

@@ -1,28 +1,22 @@
 """The normalising flow."""
 
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from nica_lightning import registry
-from nica_lightning._support.errors import NicaError, require, warn
-from nica_lightning._support.randomness import generator
-from nica_lightning.activations.learned import LearnedMap
-from nica_lightning.flow.density import Density
-from nica_lightning.flow.networks import flow_network
-from nica_lightning.flow.networks.dense import flow_activation
-from nica_lightning.flow.scaling import Scaling
-from nica_lightning.flow.surfaces.base import KINDS, Surface
-from nica_lightning.flow.surfaces.kinds import build_surface
+from nica_lightning._support.errors import require, warn
+from nica_lightning._support.randomness import drawing, generator
+from nica_lightning.fitted.flow import FittedFlow
 from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.flow.surfaces.projection import Projection
-from nica_lightning.flow.theory import Theory
 from nica_lightning.layers.rows import Rows
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Data, thinned, usable
-from nica_lightning.registry import Spec
 from nica_lightning.search.base import Solver
 from nica_lightning.search.choice import Choices
 from nica_lightning.search.fisher import FisherSolver
@@ -31,16 +25,21 @@ from nica_lightning.search.stretches import by_stretch
 from nica_lightning.search.surfaces import preparation
 from nica_lightning.search.surfaces.solver import SurfaceSolver
 
-_MOST_DRAWS_PER_SAMPLE = 1000
 _LOGGED_ROWS = 2048  # For `train_loss` after a solver's round, which should cost less than it.
-_CHUNK_VALUES = 16_000_000  # Outside training, a wide table goes through in fewer rows at once.
-_NEED_FISHER = (
-    "need the default flow: the learned activation, a dense or linear network and no fixed depth."
-)
 
 
-class Flow(Model):
+class Flow(FittedFlow, Model):
     """An invertible network that is fitted by maximum likelihood.
+
+    It is an ordinary LightningModule, whose `forward` gives the sources:
+
+    >>> from lightning import Trainer
+    >>> x = torch.randn(500, 2) ** 3 @ torch.tensor([[2.0, 1.0], [-1.0, 2.0]])
+    >>> flow = Flow(max_depth=0)
+    >>> trainer = Trainer(accelerator="cpu", barebones=True, max_epochs=100)
+    >>> trainer.fit(flow, torch.utils.data.DataLoader(x, batch_size=100))
+    >>> flow(x).shape
+    torch.Size([500, 2])
 
     Args:
         prior: A registered prior, or `auto` to choose one by held-out likelihood.
@@ -58,107 +57,40 @@ class Flow(Model):
         plateau: Lower Adam's learning rate when the training loss stalls.
         standardize: Centre and scale the columns first.
         dynamics: `auto` lets the fisher solver use the order of the rows if it helps, and `none`
-            does not. The default is `auto`, unless a prior is named.
+            does not. The default is `auto`, unless a prior is named. The name of a plug-in
+            gives the sources its dynamics.
+        layer: A plug-in's layer, which the fisher solver tries as a block beside its own.
     """
 
-    scaling: Scaling
-    surface: Surface | None
-    density: Density
-    evidence: list[dict[str, Any]]
-    held_out: list[float]
-    """The test rows' mean log-likelihood by stretch, from before the model was fitted to them."""
-    _saved: dict[str, Any] | None
-    dynamics: str | None = None  # For pickles of format 1.
+    solver: Solver | None = None
+    _saved: dict[str, Any] | None = None
 
-    def __init__(
-        self,
-        prior: Spec = "auto",
-        activation: Spec = "learned",
-        network: str = "dense",
-        n_components: int | Literal["auto"] | None = None,
-        max_depth: int = 8,
-        solver: Literal["auto", "fisher", "adam"] = "auto",
-        depth: int | None = None,
-        lr: float = 1e-3,
-        plateau: bool = False,
-        standardize: bool = True,
-        dynamics: Literal["auto", "none"] | None = None,
-    ) -> None:
-        super().__init__()
-        require(
-            n_components in (None, "auto")
-            or (not isinstance(n_components, str) and n_components > 0),
-            f"n_components must be 1 or more, or auto, not {n_components!r}.",
-        )
-        require(max_depth >= 0 and (depth or 0) >= 0, "depth and max_depth must be 0 or more.")
-        require((depth or 0) <= max_depth, f"depth is {depth}: raise max_depth, now {max_depth}.")
-        require(lr > 0, f"lr must be positive, not {lr}.")
-        if prior != "auto":
-            registry.build("priors", prior)
-        self.prior, self.activation, self.network = prior, activation, network
-        self.n_components, self.max_depth = n_components, max_depth
-        self.depth = min(flow_network(network).default_depth, max_depth) if depth is None else depth
-        self.lr, self.plateau, self.standardize = lr, plateau, standardize
-        self.dynamics = dynamics
-        self.solver: Solver | None = None
+    @property  # type: ignore[misc]
+    def automatic_optimization(self) -> bool:
+        return not self.by_solver
 
-        learned = isinstance(flow_activation(activation, 1), LearnedMap)
-        can_grow = learned and network in ("dense", "linear") and depth is None
-        require(
-            can_grow or solver != "fisher",
-            "The fisher solver needs the learned activation in a dense or linear network, and "
-            "chooses the depth itself. Use --model.solver adam.",
-        )
-        self.use_solver(can_grow and solver != "adam")
-        require(dynamics in (None, "auto", "none"), f"dynamics is auto or none, not {dynamics!r}.")
-        require(dynamics != "auto" or not self.automatic_optimization, f"Dynamics {_NEED_FISHER}")
-        require(
-            n_components != "auto" or self.searches,
-            f"Choices of n_components {_NEED_FISHER}",
-        )
+    takes_optimizer = automatic_optimization
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if not hasattr(self, "surface"):  # A pickle of format 1 or 2.
-            self.surface, self.evidence = None, []
-        self.held_out = state.get("held_out", [])
+    @property
+    def monitor(self) -> str | None:  # type: ignore[override]
+        return None if self.by_solver else "val_loss"
 
-    def use_solver(self, wanted: bool) -> None:
-        """Train by `make_solver`, one round an epoch, or else by Adam."""
-        self.automatic_optimization = not wanted
-        self.monitor, self.epochs = (None, -1) if wanted else ("val_loss", 500)
+    @property
+    def epochs(self) -> int:  # type: ignore[override]
+        return -1 if self.by_solver else 500
 
     def make_solver(self, rows: dict[str, Rows], ranks: Ranks, seed: int) -> Solver:
         """The solver for `self.density` on these scaled rows."""
         time = self.dynamics == "auto" or (self.dynamics is None and self.prior == "auto")
         labels = 1 + max(int(part.label.max()) for part in rows.values() if len(part))
-        choices = Choices(self.prior, time, labels if labels > 1 else 0)
+        named = None if self.dynamics in ("auto", "none") else self.dynamics
+        choices = Choices(self.prior, time, labels if labels > 1 else 0, named, self.layer)
         most = 0 if self.network == "linear" else self.max_depth
         common = (self.density, rows, ranks, seed, self.continued, choices, most)
         counting = self.n_components == "auto" and not self.continued
         if self.surface is None and not counting:
             return FisherSolver(*common)
         return SurfaceSolver(self.surface, *common, counting, isinstance(self.scaling, Projection))
-
-    @property
-    def searches(self) -> bool:
-        """Whether the solver chooses the model's form."""
-        return not self.automatic_optimization
-
-    @property
-    def takes_labels(self) -> bool:
-        return self.searches
-
-    @property
-    def reduces(self) -> bool:
-        return self.n_components is not None or (self.built and self.surface is not None)
-
-    @property
-    def keeps_geometry(self) -> bool:
-        """Whether all columns must be scaled alike."""
-        return flow_network(self.network).keeps_geometry
-
-    # Building
 
     def prepare(self, data: Data) -> None:
         values = data.observations.values
@@ -178,32 +110,6 @@ class Flow(Model):
         if self.density.reduction is not None:
             self.density.reduction.fit(scaling(_some_rows(data, data.rows["train"])))
 
-    def build(self, structure: dict[str, Any]) -> None:
-        layout = dict(structure)
-        (columns,), kept, sources = layout.pop("shape"), layout.pop("kept"), layout.pop("sources")
-        self.findings = dict(layout.pop("findings", {}))
-        self.evidence = list(layout.pop("evidence", []))
-        self.held_out = list(layout.pop("held_out", []))
-        self.scaling = (Projection if layout.pop("projected", False) else Scaling)(columns, kept)
-        self.chunk_rows = min(Model.chunk_rows, _CHUNK_VALUES // columns)
-        surface = layout.pop("surface", None)
-        self.surface = build_surface(kept, **surface).double() if surface else None
-        channels = sources if surface else kept
-        self.density = Density(channels, sources, self.network, self.activation, **layout).double()
-
-    def structure(self) -> dict[str, Any]:
-        return {
-            "shape": [len(self.scaling.shift)],
-            "kept": len(self.scaling.scale),
-            "projected": isinstance(self.scaling, Projection),
-            "surface": self.surface.layout if self.surface else None,
-            "sources": self.density.sources,
-            "findings": self.findings,
-            "evidence": self.evidence,
-            "held_out": self.held_out,
-            **self.density.layout,
-        }
-
     def finish(self, data: Data) -> None:
         # Training is quicker in float32; in float64 a round trip is exact to the eye.
         self.double()
@@ -218,7 +124,6 @@ class Flow(Model):
                 f"Fewer than {self.density.sources} sources explain these rows as well, so some "
                 "repeat others. The rest will be better with a lower n_components, or with auto."
             )
-        self.solver = None
         super().finish(data)
         if not self.held_out:
             self.score_test_rows(data)
@@ -230,88 +135,26 @@ class Flow(Model):
             self.findings["test_log_likelihood"] = float(log_prob.mean())
             self.held_out = by_stretch(torch.from_numpy(log_prob))
 
-    # Using
+    def release(self) -> None:
+        super().release()
+        self.solver = None
 
-    def scaled(self, x: Tensor) -> Tensor:
-        """Rows in the data's units as the density takes them."""
-        x = self.scaling(x)
-        return (self.surface.encode(x) if self.surface else x).to(self.density.dtype)
-
-    def unscaled(self, z: Tensor, noisy: bool = False) -> Tensor:
-        """The inverse of `scaled`, with fresh noise or without any."""
-        x = self.scaling.inverse(self.surface.decode(z, noisy) if self.surface else z)
-        projection = self.scaling if isinstance(self.scaling, Projection) else None
-        return x + projection.sample_rest(len(x)) if noisy and projection else x
-
-    def encode(self, x: Tensor) -> Tensor:
-        return self.density(self.scaled(x))[0]
-
-    def decode(self, z: Tensor) -> Tensor:
-        return self.unscaled(self.density.inverse(z.to(self.density.dtype)))
-
-    def log_prob(self, x: Tensor, quick: bool = False) -> Tensor:
-        """The log-density `(n,)` of rows in the data's own units.
-
-        On a curved surface it is a lower bound, and a looser one if `quick`.
-        """
-
-        def of_coordinates(z: Tensor) -> Tensor:
-            return self.density.log_prob(z.to(self.density.dtype))
-
-        scaled, rest = self.scaling(x), self.scaling.logdet
-        if isinstance(self.scaling, Projection):
-            rest = rest + self.scaling.log_rest(x)
-        if self.surface is None:
-            return of_coordinates(scaled) + rest
-        return self.surface.log_prob(scaled, of_coordinates, quick) + rest
-
-    def sample_latents(self, n: int) -> Tensor:
-        draws = self.density.prior.sample((n, self.density.sources))
-        return draws.to(self.device, self.density.dtype)
-
-    @torch.no_grad()
-    def sample(self, n: int) -> Tensor:
-        """`n` new rows. Draws with no preimage are rejected, with a warning that gives the rate."""
-        kept, found, drawn = [], 0, 0
-        while found < n:
-            if drawn > _MOST_DRAWS_PER_SAMPLE * (found + 10):
-                raise NicaError(
-                    f"Only {found} of {drawn} draws have a preimage under this flow. "
-                    "Fit one whose activation is onto, such as learned or leaky_tanh."
-                )
-            size = min(max(n - found, drawn), self.chunk_rows)
-            rows = self.density.inverse(self.sample_latents(size), noisy=True)
-            kept.append(rows[rows.isfinite().all(1)])
-            found, drawn = found + len(kept[-1]), drawn + size
-        if found < drawn:
-            warn(f"Rejected {1 - found / drawn:.2%} of the draws, which have no preimage.")
-        return self.unscaled(torch.cat(kept)[:n], noisy=True)
-
-    def theory(self) -> Theory:
-        curved = self.depth_in_use > self.density.depth
-        theory = self.density.theory(curved)
-        return theory.provided(", as far as the noise is small") if curved else theory
-
-    @property
-    def depth_in_use(self) -> int:
-        """The nonlinear blocks of the surface and the density together."""
-        return self.density.depth + (self.surface.depth if self.surface else 0)
-
-    def summary(self) -> dict[str, Any]:
-        prior = self.density.layout["prior"]
-        summary = {
-            "depth": self.depth_in_use,
-            "prior": registry.split(prior)[0] if isinstance(prior, str | dict) else repr(prior),
-            "dynamics": list(self.density.dynamics.steps) if self.density.dynamics else [],
-            "normalised": self.density.network.onto,
-            **self.findings,
-        }
-        if self.surface is not None:
-            summary["surface"] = KINDS[self.surface.depth]
-            summary["score_is_bound"] = not self.surface.exact
-        if evidence := self.evidence + summary.get("n_components_evidence", []):
-            summary["n_components_evidence"] = evidence
-        return summary
+    def solve(self, data: Data, start: FittedFlow | None = None) -> None:
+        """Run the solver to its end on the CPU, without a Trainer. It continues `start`."""
+        with drawing():
+            if start is None:
+                self.prepare(data)
+            else:
+                self.restore(start.structure(), start.state_dict())
+        self.built = True
+        self.continued = start is not None
+        self._unsettle()
+        if self.continued:
+            self._follow(data)
+        solver = self.make_solver(self._parts(data), Ranks(), generator().initial_seed())
+        while not solver.finished:
+            self._advance(solver, data)
+        self.double()
 
     # Training
 
@@ -322,12 +165,18 @@ class Flow(Model):
             f"A flow needs 32 or 64 bits, not --trainer.precision {self.trainer.precision}.",
         )
         if stage == "fit":
-            self.density.float()
-            self.findings, self.held_out, self._saved = {}, [], None
+            self._saved = None
+            self._unsettle()
             if self.continued:  # A resumed run's weights are loaded after this.
-                self._follow(self.trainer.datamodule)  # type: ignore[attr-defined]
-            if not self.automatic_optimization:
+                self._follow(self.data)
+            if self.by_solver:
                 self.trainer.limit_train_batches = 1  # The solver holds the rows itself.
+
+    def _unsettle(self) -> None:
+        """Forget the figures of weights that are about to change, and train in float32."""
+        self.density.float()
+        self.findings = {}
+        self.held_out = []
 
     @torch.no_grad()
     def _follow(self, data: Data) -> None:
@@ -339,42 +188,52 @@ class Flow(Model):
             self.density.reduction.follow(scaled if front is None else front.unmix(scaled)[0])
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
+        super().on_load_checkpoint(contents)
         self._saved = contents
+        if self.trainer.state.fn == "fit" and not self._had_finished(contents):
+            self._unsettle()
+
+    def _had_finished(self, saved: dict[str, Any]) -> bool:
+        found = saved["nica"]["structure"].get("findings", {})
+        ordered = len(saved["state_dict"]["order"]) > 0
+        tested = "test_log_likelihood" in found or saved.get("solved", False)
+        return self.by_solver and ordered and tested and "cut_short" not in found
 
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
+        super().on_save_checkpoint(contents)
         if self.solver is not None:
-            contents["solver"] = self.solver.progress
+            contents["solved"] = self.solver.finished
+            if not contents["nica"]["unsaved"]:  # Its candidates hold the parts that they use.
+                progress = self.solver.progress
+                contents["solver"] = apply_to_collection(progress, registry.Part, registry.plain)
 
     def on_train_start(self) -> None:
-        saved, self._saved = self._saved, None
-        if self.automatic_optimization:
+        saved = self._saved
+        self._saved = None
+        if not self.by_solver:
             return
-        found = saved["nica"]["structure"].get("findings", {}) if saved else {}
-        if (
-            saved
-            and len(self.order)
-            and "test_log_likelihood" in found
-            and "cut_short" not in found
-        ):
-            self.trainer.should_stop = True  # The run has finished.
+        if saved and self._had_finished(saved):
+            self.trainer.should_stop = True
             return
-        data: Data = self.trainer.datamodule  # type: ignore[attr-defined]
         ranks = Ranks(self.global_rank, self.trainer.world_size)
         seed = ranks.decide(generator().initial_seed)
-        self.solver = self.make_solver(self._parts(data), ranks, seed)
-        if saved:  # Format 1 kept a solver's progress as an optimiser's state.
-            self.solver.resume(saved.get("solver") or saved["optimizer_states"][0])
+        self.solver = self.make_solver(self._parts(self.data), ranks, seed)
+        if saved and "solver" in saved:
+            self.solver.resume(saved["solver"])
             self.trainer.should_stop |= self.solver.finished
 
     def configure_optimizers(self) -> Any:
-        if not self.automatic_optimization:
+        if self.by_solver:
             return None
         learned = [p for p in self.density.parameters() if p.requires_grad]
-        adam = torch.optim.Adam(learned, lr=self.lr, fused=True)
+        adam = partial(torch.optim.Adam, lr=self.lr, fused=True)
+        optimizer = (self.make_optimizer or adam)(learned)
+        if self.make_scheduler is not None:
+            return self.scheduled(optimizer)
         if not self.plateau:
-            return adam
-        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(adam, factor=0.5)
-        return [adam], [{"scheduler": scheduler, "monitor": "train_loss"}]
+            return optimizer
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5)
+        return [optimizer], [{"scheduler": scheduler, "monitor": "train_loss"}]
 
     @property
     def activity(self) -> str | None:
@@ -399,26 +258,32 @@ class Flow(Model):
         self._loss_sum, self._steps = torch.zeros((), device=self.device), 0
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor | None:
-        if self.solver is not None:
-            self.solver.advance()
-            self._take_parts(self.solver)
+        if self.by_solver:
+            if self.solver is not None and not self.solver.finished:
+                self._advance(self.solver, self.data)
             # Lightning counts steps through its stand-in for an optimiser, which does nothing else.
             self.optimizers().step()  # type: ignore[union-attr]
-            self.findings = self.solver.findings()
-            if self.solver.finished:  # In the same round, so that no checkpoint lies between.
-                self._conclude(self.solver, self.trainer.datamodule)  # type: ignore[attr-defined]
+            if self.solver is None or self.solver.finished:
                 self.trainer.should_stop = True
+                self._conclude_once()
             return None
         loss = -self.log_prob(batch["x"]).mean() * batch["weight"]
         # One `self.log` costs as much as the step itself, so the epoch's mean is kept by hand.
         self._loss_sum, self._steps = self._loss_sum + loss.detach(), self._steps + 1
         return loss
 
+    def _advance(self, solver: Solver, data: Data) -> None:
+        solver.advance()
+        self._take_parts(solver)
+        self.findings = solver.findings()
+        if solver.finished:  # In the same round, so that no checkpoint lies between.
+            self._finish_on_all_rows(solver, data)
+
     def _take_parts(self, solver: Solver) -> None:
         if isinstance(solver, SurfaceSolver):
             self.surface, self.density = solver.surface, solver.density
 
-    def _conclude(self, solver: Solver, data: Data) -> None:
+    def _finish_on_all_rows(self, solver: Solver, data: Data) -> None:
         """Score the model on the test rows, and only then fit it to all."""
         self.score_test_rows(data)
         if not data.lends_test_rows:
@@ -431,8 +296,8 @@ class Flow(Model):
         self._take_parts(solver)
 
     def on_train_epoch_end(self) -> None:
-        if self.solver is not None:
-            data: Data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if self.by_solver:
+            data = self.data
             rows = thinned(data.rows["train"], min(_LOGGED_ROWS, self.chunk_rows))
             with torch.no_grad():
                 x = torch.tensor(data.observations.values[rows], device=self.device)

@@ -1,35 +1,31 @@
 """The flow that is regularised towards an orthogonal coordinate transform."""
 
-import math
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from nica_lightning._support.errors import require, warn
+from nica_lightning.fitted.flow import FittedOCTFlow
 from nica_lightning.flow.contrast import jacobian, with_jacobian
 from nica_lightning.flow.networks.residual import rows_at_once
-from nica_lightning.flow.theory import Theory
 from nica_lightning.layers.rows import Rows
 from nica_lightning.metrics.geometric import AmariDistance, ForwardKL, L1Error, OCTContrast
 from nica_lightning.models.flow import Flow
-from nica_lightning.observations import Data
-from nica_lightning.registry import Spec
+from nica_lightning.observations import Data, probe_rows
 from nica_lightning.search.base import Solver
 from nica_lightning.search.penalised import PenalisedSolver, Schedule
 from nica_lightning.search.ranks import Ranks
 
-_DEFAULT_WEIGHT = 10.0
-# These networks are function classes of their own, and need no penalty to be one.
-_OWN_CLASSES = ("linear", "conformal", "volume_preserving")
 _MOST_SOURCES, _UNLIKE_SCALES = 200, 100.0
 
 
-class OCTFlow(Flow):
+class OCTFlow(FittedOCTFlow, Flow):
     """A flow fitted by likelihood plus `oct_weight` times the contrast C_OCT of its mixing.
 
     Angles are those of the data's own units, so the columns are only ever scaled alike.
+
+    >>> OCTFlow(oct_weight=2.0, steps=200).hparams["oct_weight"]
+    2.0
 
     Args:
         oct_weight: The weight λ of the contrast. The default is 10, or 0 for the networks that
@@ -48,50 +44,13 @@ class OCTFlow(Flow):
         standardize: Centre the columns, and scale them all by one factor.
     """
 
-    def __init__(
-        self,
-        oct_weight: float | None = None,
-        prior: Spec = "learned",
-        activation: Spec = "learned",
-        network: str = "residual",
-        n_components: int | None = None,
-        max_depth: int = 8,
-        depth: int | None = None,
-        ramp: float = 0.7,
-        steps: int = 1000,
-        lr: float = 0.02,
-        standardize: bool = True,
-    ) -> None:
-        super().__init__(
-            prior="learned" if prior == "auto" else prior,
-            activation=activation,
-            network=network if max_depth else "linear",
-            n_components=n_components,
-            max_depth=max_depth,
-            depth=depth,
-            lr=lr,
-            standardize=standardize,
-        )
-        if oct_weight is None:
-            oct_weight = 0.0 if self.network in _OWN_CLASSES else _DEFAULT_WEIGHT
-        require(0 <= oct_weight < math.inf, f"oct_weight must be 0 or more, not {oct_weight}.")
-        require(0 <= ramp <= 1, f"ramp is a share of the steps, from 0 to 1, not {ramp}.")
-        require(steps > 0, f"steps must be 1 or more, not {steps}.")
-        self.oct_weight, self.ramp, self.steps = float(oct_weight), ramp, steps
-        self.use_solver(True)
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
         # Every rank validates on every row, so there is nothing to gather.
         self.c_oct = OCTContrast(sync_on_compute=False)
         self.amari = AmariDistance(sync_on_compute=False)
         self.kl = ForwardKL(sync_on_compute=False)
         self.l1 = L1Error(align=True, sync_on_compute=False)
-
-    @property
-    def searches(self) -> bool:
-        return False
-
-    @property
-    def keeps_geometry(self) -> bool:
-        return True
 
     def prepare(self, data: Data) -> None:
         shape = data.observations.values.shape
@@ -101,7 +60,7 @@ class OCTFlow(Flow):
             "Ask for fewer with --model.n_components.",
         )
         super().prepare(data)
-        rows = self.probe_rows(data)
+        rows = probe_rows(data)
         deviations = ((rows - rows[0]) / np.ptp(rows, axis=0).max()).std(0)  # No square overflows.
         ratio = deviations.max() / deviations[deviations > 1e-12 * deviations.max()].min()
         if ratio > _UNLIKE_SCALES and (self.oct_weight or self.network == "conformal"):
@@ -110,32 +69,12 @@ class OCTFlow(Flow):
                 "measures angles in their own units. If those differ, convert them first."
             )
 
-    def build(self, structure: dict[str, Any]) -> None:
-        require(
-            not (structure.get("front") or structure.get("back") or structure.get("dynamics")),
-            "An OCT flow cannot continue a flow that distorts each column or has dynamics. "
-            "Start from an OCT flow's run, or leave --init_from out.",
-        )
-        super().build(structure)
-
     def make_solver(self, rows: dict[str, Rows], ranks: Ranks, seed: int) -> Solver:
         # The contrast of a conformal network is zero whatever its weights.
         weight = 0.0 if self.network == "conformal" else self.oct_weight
         ramp = 0.0 if self.continued else self.ramp
-        batch_size = self.trainer.datamodule.batch_size  # type: ignore[attr-defined]
-        schedule = Schedule(weight, ramp, self.steps, self.lr, batch_size)
+        schedule = Schedule(weight, ramp, self.steps, self.lr, self.data.batch_size)
         return PenalisedSolver(self.density, rows, ranks, seed, self.continued, schedule)
-
-    def theory(self) -> Theory:
-        theory = super().theory()
-        linear = self.network in ("linear", "dense") and not self.density.depth
-        if linear or self.network == "conformal" or not self.oct_weight:
-            return theory
-        return Theory(
-            "locally only",
-            "an orthogonal coordinate transform has no smooth deformation that keeps the data's "
-            "distribution and its own boundary, but distant solutions may exist",
-        )
 
     @torch.no_grad()
     def evaluate(self, stage: str, batch: dict[str, Tensor]) -> None:

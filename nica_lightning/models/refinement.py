@@ -1,21 +1,22 @@
 """A VAE's second step: a flow on the directions of its latent space that carry information."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.linalg import eigh
 from scipy.stats import ortho_group
-from torch import Tensor, nn
 
 from nica_lightning._support.errors import warn
-from nica_lightning.models.base import Stage
+from nica_lightning._support.randomness import drawing
+from nica_lightning.data.arrays import InMemory
+from nica_lightning.fitted.flow import FittedFlow
+from nica_lightning.fitted.vae.refinement import Refinement
 from nica_lightning.models.flow import Flow
+from nica_lightning.observations import Observations
 from nica_lightning.search.surfaces.preparation import ROWS_PER_SOURCE
 
-_MOST_DRIFT = 0.2
-"""In any second moment of latents that were white. With more, they are unmixed from the start."""
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
 """By default the flow may be this deep for at most so many directions. A few latents are factors
 that the encoder has bent; dozens describe dependent parts, which a deep flow would only blur."""
@@ -74,15 +75,14 @@ def given_subspace(latents: np.ndarray, noise: np.ndarray, given: int) -> Subspa
     return Subspace(centre, axes, given)
 
 
-def unmixing_stage(
+def unmixed(
     latents: np.ndarray,
     subspace: Subspace,
-    attach: Callable[["Refinement"], None],
     *,
     max_depth: int | None = None,
     kinked: bool = False,
-    earlier: "Refinement | None" = None,
-) -> Stage | None:
+    earlier: Refinement | None = None,
+) -> Refinement | None:
     """Unmix the `subspace` of latents `(images, views, k)`.
 
     If the flow chooses a smooth prior, a `kinked` one is fitted too, and kept unless it is clearly
@@ -102,55 +102,47 @@ def unmixing_stage(
         centre, axes, start = earlier.centre.numpy(), earlier.axes.numpy(), earlier.flow
     if max_depth is None:
         max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
-    chosen = Subspace(centre, axes, active)
-    return _chained(_stages(latents, chosen, attach, max_depth, kinked, start))
-
-
-def _stages(
-    latents: np.ndarray,
-    subspace: Subspace,
-    attach: Callable[["Refinement"], None],
-    max_depth: int,
-    kinked: bool,
-    start: Flow | None,
-) -> Iterator[Stage]:
-    """The fits in turn. Each has been fitted when the next is asked for, and the best is in use."""
-    centre, first_axes, active = subspace
-    fits: list[tuple[float, Flow, np.ndarray]] = []
-
-    def best() -> tuple[Flow, np.ndarray]:
-        return max(fits, key=lambda fit: fit[0])[1:]
-
-    def trial(axes: np.ndarray, prior: str, depth: int) -> Iterator[Stage]:
-        rows = (latents - centre) @ axes[:, :active]
-        flow = Flow(prior, max_depth=depth, dynamics="none")  # The order of images means nothing.
-        yield Stage(flow, rows, lambda: None, start)
-        # Rotations of the rows have determinant ±1, so their likelihoods compare.
-        likelihood = flow.in_chunks(flow.log_prob, rows).mean() / active
-        fits.append(
-            (likelihood + _KINK_PRICE * (kinked and bool(flow.density.prior.kinks)), flow, axes)
-        )
-        flow, axes = best()
-        shift, turn, spread = map(torch.tensor, (centre, axes, (latents @ axes).std(0)))
-        attach(Refinement(shift, turn, spread, flow))
-
-    yield from trial(first_axes, "auto", max_depth)
-    if start is not None:
-        return
-    if best()[0].density.depth and active <= _MOST_NONLINEAR:
+    centred = latents - centre
+    best = _trial(centred, axes, active, Flow(max_depth=max_depth, dynamics="none"), start)
+    if start is None and best.flow.density.depth and active <= _MOST_NONLINEAR:
         for seed in range(1, _STARTS):
-            axes = first_axes.copy()
-            axes[:, :active] = axes[:, :active] @ ortho_group.rvs(active, random_state=seed)
-            yield from trial(axes, "auto", max_depth)
-    flow, axes = best()
-    if kinked and not flow.density.prior.kinks:
-        yield from trial(axes, "learned_kinked", flow.density.depth)
+            turned = axes.copy()
+            turned[:, :active] = axes[:, :active] @ ortho_group.rvs(active, random_state=seed)
+            other = _trial(centred, turned, active, Flow(max_depth=max_depth, dynamics="none"))
+            best = max(best, other, key=lambda trial: trial.score(kinked))
+    if start is None and kinked and not best.flow.density.prior.kinks:
+        flow = Flow("learned_kinked", max_depth=best.flow.density.depth, dynamics="none")
+        other = _trial(centred, best.axes, active, flow)
+        best = max(best, other, key=lambda trial: trial.score(kinked))
+    spread = torch.tensor((latents @ best.axes).std(0))
+    with drawing():
+        return Refinement(torch.tensor(centre), torch.tensor(best.axes), spread, best.flow)
 
 
-def _chained(stages: Iterator[Stage]) -> Stage | None:
-    """The next stage, whose `attach` gives the one after."""
-    stage = next(stages, None)
-    return stage and stage._replace(attach=lambda: _chained(stages))
+class _Trial(NamedTuple):
+    """A `flow` on some `axes`, and its log-likelihood for each source.
+
+    Rotations of the rows have determinant ±1, so their likelihoods compare.
+    """
+
+    flow: Flow
+    axes: np.ndarray
+    likelihood: float
+
+    def score(self, kinked: bool) -> float:
+        has_kink = bool(self.flow.density.prior.kinks)
+        return self.likelihood + (_KINK_PRICE if kinked and has_kink else 0.0)
+
+
+def _trial(
+    centred: np.ndarray, axes: np.ndarray, active: int, flow: Flow, start: FittedFlow | None = None
+) -> _Trial:
+    rows = centred @ axes[:, :active]
+    # The order of images means nothing, so no row is another's neighbour.
+    table = InMemory(Observations(rows, breaks=np.arange(1, len(rows))), na_values=[])
+    table.setup()
+    flow.solve(table, start)
+    return _Trial(flow, axes, float(flow.in_chunks(flow.log_prob, rows).mean()) / active)
 
 
 def most_sources(images: int) -> int:
@@ -168,50 +160,3 @@ def informative_axes(latents: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray
     ratios, axes = eigh(np.atleast_2d(np.cov(latents.T)), np.diag(noise))
     ratios, axes = ratios[::-1], axes[:, ::-1]
     return axes / np.sqrt(1 + ratios.clip(0)), int((ratios > 1).sum())
-
-
-class Refinement(nn.Module):
-    """An invertible map of `(n, k)` latents: to `axes`, then through a flow on the first few."""
-
-    centre: Tensor
-    axes: Tensor
-    spread: Tensor
-
-    def __init__(self, centre: Tensor, axes: Tensor, spread: Tensor, flow: Flow) -> None:
-        super().__init__()
-        self.register_buffer("centre", centre.double())
-        self.register_buffer("axes", axes.double())
-        self.register_buffer("spread", spread.double())
-        self.flow, self.active = Flow(), flow.density.channels
-        # The VAE orders the sources, so the flow's own order is left behind.
-        self.flow.build(flow.structure())
-        self.flow.scaling, self.flow.density = flow.scaling, flow.density
-        self.requires_grad_(False)
-
-    @classmethod
-    def empty(cls, latents: int, structure: dict[str, Any]) -> "Refinement":
-        """One whose flow has this structure, for weights to be copied into."""
-        flow = Flow()
-        flow.build(structure)
-        return cls(torch.zeros(latents), torch.eye(latents), torch.ones(latents), flow)
-
-    def suits(self, latents: np.ndarray) -> bool:
-        """Whether `latents`, `(n, k)`, are still nearly white along the axes of the flow."""
-        white = ((torch.tensor(latents.copy()) - self.centre) @ self.axes / self.spread)[
-            :, : self.active
-        ]
-        drift = white.T @ white / len(white) - torch.eye(self.active)
-        return bool(drift.abs().max() < _MOST_DRIFT)
-
-    def forward(self, z: Tensor) -> Tensor:
-        u = (z.double() - self.centre) @ self.axes
-        return torch.cat([self.flow.encode(u[:, : self.active]), u[:, self.active :]], dim=1)
-
-    def inverse(self, s: Tensor) -> Tensor:
-        u = torch.cat([self.flow.decode(s[:, : self.active]), s[:, self.active :].double()], dim=1)
-        return torch.linalg.solve(self.axes, u, left=False) + self.centre
-
-    def sample(self, n: int) -> Tensor:
-        """Refined latents from the flow's prior. The rest are normal, of deviation `spread`."""
-        first, spread = self.flow.sample_latents(n), self.spread[self.active :]
-        return torch.cat([first, spread * torch.randn(n, len(spread)).to(spread)], dim=1)

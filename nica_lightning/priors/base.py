@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from nica_lightning._support.errors import NicaError
 from nica_lightning._support.randomness import LEAST_UNIFORM
 from nica_lightning.activations.fixed import Sigmoid, Softplus
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.registry import Part
 
 _SIGMOID, _SOFTPLUS = Sigmoid(), Softplus()
@@ -18,6 +18,13 @@ _SIGMOID, _SOFTPLUS = Sigmoid(), Softplus()
 
 class Prior(Part, nn.Module):
     """The distribution of each source. Only `log_prob` is needed to train a flow.
+
+    >>> class Sharp(Prior):
+    ...     kinks = (0.0,)
+    ...     def log_prob(self, s):
+    ...         return -2 * s.abs()
+    >>> Sharp()(torch.tensor([[1.0, -0.5]])).tolist()
+    [[-2.0, -1.0]]
 
     Attributes:
         support: The interval outside which the density is zero.
@@ -46,7 +53,7 @@ class Prior(Part, nn.Module):
     def forward(self, s: Tensor) -> Tensor:
         return self.log_prob(s)
 
-    def as_layers(self) -> tuple[list[Layer], "Prior"]:
+    def as_layers(self) -> tuple[list[Step], "Prior"]:
         """This source model as further layers of a flow, and the density of their output."""
         return [], self
 

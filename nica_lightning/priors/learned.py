@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nica_lightning._support.errors import require
 from nica_lightning.activations.learned import LearnedMap
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.priors.base import Prior
 from nica_lightning.priors.kinked import Laplace
 from nica_lightning.priors.smooth import Logistic
@@ -28,7 +28,7 @@ class Learned(Prior):
     def resize(self, sources: int) -> None:
         self.map.resize(sources)
 
-    def as_layers(self) -> tuple[list[Layer], Prior]:
+    def as_layers(self) -> tuple[list[Step], Prior]:
         return [self.map], self.base
 
     def log_prob(self, s: Tensor) -> Tensor:

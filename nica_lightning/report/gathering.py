@@ -13,10 +13,10 @@ from nica_lightning._support.atomic import replacing
 from nica_lightning._support.errors import NicaError
 from nica_lightning.fitted import folder, inspection
 from nica_lightning.fitted.loadings import loadings_of
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.fitted.run import Fitted
 from nica_lightning.fitted.sources import source_names
 from nica_lightning.io.tables.cells import unescape
-from nica_lightning.models.base import Model
 from nica_lightning.observations import thinned
 from nica_lightning.report.charts import without_far
 from nica_lightning.report.images import score_table
@@ -28,7 +28,7 @@ SCALP_MAP = "figures/scalp_s{}.png"
 _BINNED_ROWS, _DECODED_ROWS, _PROBED_ROWS = 100_000, 4096, 512
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: FittedModel) -> dict[str, Any]:
     """The part of `summary.json` that the model alone determines."""
     theory = model.theory()
     return {
@@ -39,7 +39,7 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def asks_for_linear(model: Model) -> bool:
+def asks_for_linear(model: FittedModel) -> bool:
     """Whether the model's settings rule out nonlinear layers."""
     settings = model.arguments
     return model.summary().get("depth") == 0 and (
@@ -55,7 +55,7 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None) -> Path:
     """Write the report of the run in `path`. Giving `sources` saves reading them from there."""
-    model = fitted.model
+    model = fitted.core
     contents = Contents(
         title=_title(fitted, path),
         summary=read_summary(path) | describe(model),
@@ -94,7 +94,7 @@ def write_report(path: Path, fitted: Fitted, sources: pd.DataFrame | None = None
 
 def _add_loadings(contents: Contents, path: Path, fitted: Fitted, sources: np.ndarray) -> None:
     """From the run's files, or for a run without them from rows that have these `sources`."""
-    model = fitted.model
+    model = fitted.core
     reader = partial(_matrix, names=source_names(len(model.order)), rows=len(fitted.columns))
     mixing, unmixing = (_read(path / name, reader) for name in (folder.LOADINGS, folder.UNMIXING))
     if mixing is None or unmixing is None:

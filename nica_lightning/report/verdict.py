@@ -24,8 +24,8 @@ _REFUSALS = {
         "cause until they look independent, instead of unmixing them."
     ),
     "test_rows": (
-        "A nonlinear model fitted better, but was refused: on the test rows it was worse than "
-        "the linear one."
+        "A nonlinear model fitted better, but was refused: on held-out rows it was not clearly "
+        "better than the linear one."
     ),
 }
 _IN_TIME = {"spectrum": "spectrum", "variance": "changing variance"}
@@ -47,7 +47,9 @@ def choices(summary: Facts) -> dict[str, str]:
     words = {}
     if "dynamics" in summary:
         parts = summary["dynamics"]
-        in_time = " and ".join(name for part, name in _IN_TIME.items() if part in parts)
+        in_time = " and ".join(
+            _IN_TIME.get(part, f"'{part}' dynamics") for part in parts if part != "labels"
+        )
         words["dynamics"] = f"each source's {in_time}" if in_time else "rows treated as independent"
         if "labels" in parts:
             whose = "and its" if in_time else "with each source's"
@@ -156,7 +158,7 @@ def nonlinearity(summary: Facts, linear_only: bool = False, images: bool = False
             )
         return Finding(question, "Not measured.", f"{why} {refusal}".strip())
     figure = (
-        "On test rows, before it was fitted to them, the model gained "
+        "On held-out rows, before it was fitted to them, the model gained "
         f"{summary['gain_over_linear']:+.3f} ± {summary['gain_over_linear_se']:.3f} nats a row "
         "(log-likelihood, ± one standard error) over the best linear model with a learned prior."
     )

@@ -12,8 +12,7 @@ minimum-variance beamformer. Sources are `(n, k)`, in time order.
 """
 
 import numpy as np
-from scipy.ndimage import label, uniform_filter1d
-from scipy.stats import median_abs_deviation
+import scipy
 
 _DRIFT_ROWS = 512
 """A running mean over so many rows is taken off, since drift would hide the events. Those are
@@ -40,8 +39,8 @@ def gathering(sources: np.ndarray, mixing: np.ndarray) -> np.ndarray | None:
     `mixing`, `(m, k)`, gives the channels, in which sizes are compared.
     """
     fast = sources - np.median(sources, axis=0)
-    reach = _EVENT * median_abs_deviation(fast, scale="normal")
-    fast -= uniform_filter1d(fast.clip(-reach, reach), _DRIFT_ROWS, axis=0)
+    reach = _EVENT * scipy.stats.median_abs_deviation(fast, scale="normal")
+    fast -= scipy.ndimage.uniform_filter1d(fast.clip(-reach, reach), _DRIFT_ROWS, axis=0)
     fast -= np.median(fast, axis=0)
     shares = np.array([event_share(source) for source in fast.T])
     total = None
@@ -55,7 +54,7 @@ def gathering(sources: np.ndarray, mixing: np.ndarray) -> np.ndarray | None:
 
 def events(source: np.ndarray) -> np.ndarray:
     """Mask the rows in which an `(n,)` signal, whose median is 0, is far out."""
-    return np.abs(source) > _EVENT * median_abs_deviation(source, scale="normal")
+    return np.abs(source) > _EVENT * scipy.stats.median_abs_deviation(source, scale="normal")
 
 
 def event_share(source: np.ndarray) -> float:
@@ -77,7 +76,9 @@ def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | N
         weights = precision @ loadings / (loadings @ precision @ loadings)
         burst = (sources - level) @ weights
     # The source in which it stands out most becomes it, and keeps its own scale and sign.
-    own = int(np.argmax(np.abs(loadings) / median_abs_deviation(sources).clip(_NO_SIZE)))
+    own = int(
+        np.argmax(np.abs(loadings) / scipy.stats.median_abs_deviation(sources).clip(_NO_SIZE))
+    )
     rest = sources - level - np.outer(burst, loadings)
     power = np.square(rest @ mixing.T).sum(axis=1)
     quiet = _QUIET * (1 + _SURE / during.sum())  # A few rows may be loud by chance.
@@ -85,7 +86,7 @@ def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | N
         return None
 
     # The variance of the loadings, if the rest did not change within each event.
-    areas = np.bincount(label(during)[0], np.abs(burst))[1:]
+    areas = np.bincount(scipy.ndimage.label(during)[0], np.abs(burst))[1:]
     by_chance = np.square(rest[during]).mean(axis=0) * (areas @ areas)
     by_chance /= (burst[during] @ burst[during]) ** 2
     leaks = loadings**2 * burst.var() > _LEAK * covariance.diagonal()

@@ -1,4 +1,4 @@
-"""Candidate models as plain values, and the one rule that chooses between two of them."""
+"""Candidate models as plain values, and what the search can tell from their figures."""
 
 import math
 from typing import Any, NotRequired, TypedDict
@@ -29,7 +29,9 @@ class Fit(TypedDict):
     sources: int
     parameters_per_row: float
     shared: float
-    """What it would gain by letting its sources share their variance."""
+    """An estimate of what it would gain by letting its sources share their size."""
+    grouped: bool
+    """`held_out` is that of its rival, whose sources do share it."""
     dependence: list[float]
     """Between its sources, within a row and then at each lag. Empty for independent rows."""
     chance: float
@@ -38,21 +40,28 @@ class Fit(TypedDict):
     """Its sources on a few rows, `(n, k)`, if those rows are a VAE's latents."""
 
 
+def unscored(layout: dict[str, Any], weights: dict[str, Tensor], sources: int) -> Fit:
+    """A candidate that has yet to see the rows."""
+    return Fit(
+        layout=layout,
+        weights=weights,
+        trained=0.0,
+        held_out=[],
+        promise=0.0,
+        settled=False,
+        complete=False,
+        sources=sources,
+        parameters_per_row=0.0,
+        shared=0.0,
+        grouped=False,
+        dependence=[],
+        chance=0.0,
+    )
+
+
 def depth_of(fit: Fit) -> int:
     """The number of nonlinear blocks."""
     return fit["layout"]["depth"] + fit["layout"]["front"]
-
-
-def complexity(fit: Fit) -> tuple[int, int, int]:
-    """Blocks first, then the prior's freedom, then the parts of the dynamics.
-
-    In a nonlinear model with dynamics, a learned prior counts as a block. It is a map of each
-    source too, after the prediction instead of before it.
-    """
-    layout, depth = fit["layout"], depth_of(fit)
-    freedom = {"learned_kinked": 1, "learned": 2}.get(str(layout["prior"]), 0)
-    parts = len(layout["dynamics"] or {})
-    return depth + bool(depth and freedom and parts), freedom, parts
 
 
 def is_larger(new: Fit, old: Fit) -> bool:
@@ -71,7 +80,7 @@ def least_gain(fit: Fit) -> float:
 
 
 def fits_better(new: Fit, old: Fit) -> bool:
-    """Whether `new` gains enough to matter.
+    """Whether the move from `old` to `new` gains enough for the search to go on from there.
 
     A real gain shows on the training rows too; a lucky stretch of a time series does not. A
     needless block can ruin the sources. So if memorising could explain its training gain, the
@@ -106,31 +115,6 @@ def is_stuck(fit: Fit) -> bool:
     return near and depth_of(fit) >= settings.STUCK_DEPTH
 
 
-def warps(deep: Fit, shallow: Fit) -> bool:
-    """Whether `deep` gains by bending dependent sources, and not by undoing a mixture.
-
-    A market or a heart drives several sources at once. Bending those until they look independent
-    gains likelihood too, and shows in one of two ways:
-
-    1. The gain is no more than `shallow` would make if its sources shared their variance.
-    2. The independence holds within a row only. Undoing a mixture brings it at every lag, and
-       for every label. The more dependence is left there, the larger the gain must be.
-    """
-    explained = settings.SHARED_MARGIN * max(shallow["shared"] - deep["shared"], 0)
-    unexplained = gain(deep, shallow)[0] - explained
-    if is_larger(deep, shallow) and unexplained < settings.LEAST_GAIN < explained:
-        return True
-    if complexity(deep)[0] == complexity(shallow)[0] or not deep["dependence"]:
-        return False
-    removed = max(shallow["dependence"]) - max(deep["dependence"])
-    left = max(deep["dependence"][1:])
-    if left > max(removed, 0) and unexplained < settings.PLAIN_GAIN * deep["sources"]:
-        return True
-    freed = left == 0 or left + deep["chance"] < settings.TRACE_LEFT * removed
-    maps = (depth_of(deep) - depth_of(shallow)) * deep["sources"]
-    return not freed and gain(deep, shallow)[0] < settings.WARP_GAIN * maps
-
-
 def strays(deep: Fit, linear: Fit, kinked: bool) -> bool:
     """Whether `deep` leaves the linear sources of a VAE's latents for too small a gain.
 
@@ -144,17 +128,6 @@ def strays(deep: Fit, linear: Fit, kinked: bool) -> bool:
     correlations = torch.cat([deep["sample"], linear["sample"]], dim=1).T.corrcoef()[:k, k:]
     near = correlations.abs().amax(1).mean() > settings.LEAST_AGREEMENT
     return not (near and (kinked or deep["layout"]["dynamics"]))
-
-
-def replaces(new: Fit, old: Fit) -> bool:
-    """The rule: the simpler wins, unless the other fits better without warping the sources."""
-    shallow, deep = sorted((new, old), key=depth_of)
-    if depth_of(deep) > depth_of(shallow) and warps(deep, shallow):
-        return new is shallow
-    if complexity(new) == complexity(old):
-        return new["trained"] > old["trained"]
-    plain, rich = sorted((new, old), key=complexity)
-    return new is (rich if fits_better(rich, plain) else plain)
 
 
 def misled(fit: Fit) -> bool:

@@ -31,6 +31,8 @@ class Choices:
         prior: A registered prior, or `auto`.
         time: The order of the rows may be used.
         labels: The number of labels, or 0.
+        dynamics: A plug-in's dynamics, which take the place of a spectrum and a variance.
+        layer: A plug-in's layer, to be tried as a block.
         blurred: The rows are a VAE's latents, so their shapes are not quite the sources' own.
         plain: The search has ruled out a learned prior.
         eventful: Some source is at rest between rare, large events.
@@ -39,6 +41,8 @@ class Choices:
     prior: Spec
     time: bool
     labels: int
+    dynamics: Spec | None = None
+    layer: Spec | None = None
     blurred: bool = False
     plain: bool = False
     eventful: bool = False
@@ -58,8 +62,10 @@ class Choices:
         return plain if self.prior == "auto" else self.prior
 
     def shown(self, s: Tensor, rows: Rows) -> dict[str, Any]:
-        """Arguments for `Dynamics`, of the parts for which sources `s`, `(n, k)`, give evidence."""
+        """Arguments for `SourceModel`: the parts that sources `s`, `(n, k)`, show."""
         parts: dict[str, Any] = {"labels": self.labels} if self.labels else {}
+        if self.dynamics is not None:
+            return parts | {"plugged": self.dynamics}
         lags = min(LAGS, int(rows.age.float().quantile(1 - _PREDICTED_SHARE)))
         if not (self.time and lags):
             return parts
@@ -76,7 +82,8 @@ class Choices:
 
     def continued(self, earlier: dict[str, Any]) -> dict[str, Any] | None:
         """The dynamics with which an `earlier` model goes on: its own, with today's labels."""
-        parts = {name: value for name, value in earlier.items() if name != "labels" and self.time}
+        timed = self.time or self.dynamics is not None
+        parts = {name: value for name, value in earlier.items() if name != "labels" and timed}
         return parts | {"labels": self.labels} if self.labels else parts or None
 
 

@@ -9,20 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nica_lightning._support.errors import warn
 from nica_lightning.flow.density import Density
-from nica_lightning.flow.sources.dynamics import Dynamics
+from nica_lightning.flow.sources.dynamics import SourceModel
+from nica_lightning.flow.sources.groups import groups_for
 from nica_lightning.flow.sources.layers import Labels
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.observations import validation_start
 from nica_lightning.priors import Prior
 from nica_lightning.search import bursts, moves, settings
 from nica_lightning.search.base import Solver
-from nica_lightning.search.candidates import Fit, depth_of, gain
+from nica_lightning.search.candidates import Fit, unscored
 from nica_lightning.search.choice import Choices, is_sorted
 from nica_lightning.search.dependence import lagged_dependence, shared_size
 from nica_lightning.search.events import ready_for_events
+from nica_lightning.search.linear import whitened
 from nica_lightning.search.optimisers import curvature
 from nica_lightning.search.optimisers.lbfgs import minimise
 from nica_lightning.search.optimisers.likelihood import Likelihood, log_likelihoods, outputs
@@ -49,7 +50,8 @@ class FisherSolver(Solver):
         max_depth: int,
     ) -> None:
         some = rows["train"].thinned(10 * settings.FEWEST_ROWS).x.cpu()
-        choices = replace(choices, time=choices.time and not is_sorted(some))
+        in_time = not is_sorted(some)
+        choices = replace(choices, time=choices.time and in_time)
         if len(some.unique(dim=0)) < settings.FEWEST_ROWS:
             # A few points, however often repeated, cannot show a curve.
             choices, max_depth = replace(choices, time=False), 0
@@ -71,14 +73,19 @@ class FisherSolver(Solver):
         if choices.time and choices.labels:
             window = settings.WINDOW  # Short enough to meet every label.
         self.train, self.val = train.thinned(most, window), val.thinned(most, window)
+        self.neighbours = (self.train if choices.time else train).thinned(
+            settings.DEPENDENCE_ROWS, settings.WINDOW
+        )
+        # A model may ignore the order of the rows, and still be judged by it.
+        self.ordered = bool(max_depth) and in_time and not choices.time and self._shows_order()
         earlier = _describe(density) if continued else None
         self.resume({"seed": seed % 2**62, "earlier": earlier, "best": None, "fits": []})
 
+    def _shows_order(self) -> bool:
+        rows = self.neighbours.thinned(settings.START_ROWS, settings.WINDOW).cpu()
+        return bool(Choices("auto", time=True, labels=0).shown(whitened(rows.x)[0], rows))
+
     def resume(self, progress: dict[str, Any]) -> None:
-        if "best" not in progress:  # Format 1, whose search took another order.
-            warn("An earlier version saved this search. It starts again from its best fit.")
-            best, continued = _describe(self.density), progress["earlier"] is not None
-            progress = progress | {"earlier": best if continued else None, "best": best, "fits": []}
         self.progress, self.search = progress, Search(self.choices, self.max_depth)
         if progress["earlier"] is not None:
             self.plan = self.search.continued(progress["earlier"])
@@ -125,11 +132,7 @@ class FisherSolver(Solver):
             return {}
         search = self.search
         found: dict[str, Any] = {"depth_refused": search.refused} if search.refused else {}
-        if len(search.leader["held_out"]) > 1 and not self.small:
-            mean, error = gain(search.leader, search.linear)
-            found |= {"gain_over_linear": mean, "gain_over_linear_se": error}
-            found["nonlinearity_helped"] = depth_of(search.leader) > 0 and mean > 2 * error
-        return found
+        return found | search.gains
 
     def _tell(self, fit: Fit) -> None:
         try:
@@ -143,6 +146,8 @@ class FisherSolver(Solver):
         if start["promise"] < 0 or not trial.steps:
             return start
         _restore(density, start, self.train.x)
+        if trial.scope == "groups":
+            return self._with_groups(start, trial)
         rows, layers = self.train, density.layers
         if final:
             rows = Rows.joined([self.rows["train"], self.rows["val"]])
@@ -155,6 +160,22 @@ class FisherSolver(Solver):
             self._fit_marginals(density, self.train, trial)
         complete = len(rows) >= len(self.train) and len(layers) == len(density.layers)
         return self.ranks.decide(lambda: self._scored(trial, rows, settled, complete))
+
+    def _with_groups(self, fit: Fit, trial: Trial) -> Fit:
+        """The rival of `fit`: its sources or innovations, then `Groups` and a learned prior."""
+        density = self.work
+        steps = list(density.dynamics.steps.values()) if density.dynamics else []
+        layers = [*density.layers, *steps]
+        rows = moves.sample(density, self.train, settings.START_ROWS)
+        innovations = rows.with_values(outputs(layers, rows)).cpu()
+        groups, prior = self.ranks.decide(lambda: groups_for(innovations))
+        # Its maps may have bent to hide the shared size, so they are fitted again too.
+        self._optimise([*layers, groups.to(rows.x)], prior.to(rows.x), rows, trial)
+
+        def held_out() -> list[float]:
+            return by_stretch(log_likelihoods([*layers, groups], prior, self.val).cpu())
+
+        return fit | {"grouped": True, "held_out": self.ranks.decide(held_out)}
 
     def _fit_marginals(self, density: Density, rows: Rows, trial: Trial) -> None:
         """With dynamics, the density of a row on its own has had no part in the fit so far."""
@@ -175,7 +196,7 @@ class FisherSolver(Solver):
         return _describe(self.work) | {"promise": -math.inf if hopeless else 0.0}
 
     def _optimise(
-        self, layers: list[Layer], source_model: Prior | Dynamics, rows: Rows, trial: Trial
+        self, layers: list[Step], source_model: Prior | SourceModel, rows: Rows, trial: Trial
     ) -> bool:
         """Fit these parts to `rows`, and say whether the loss settled."""
         final = trial.scope == "final"
@@ -205,7 +226,7 @@ class FisherSolver(Solver):
         fit["parameters_per_row"] = sum(p.numel() for p in density.parameters()) / len(self.train)
         if len(held_out := self.rows["test"] if final else self.val):
             fit["held_out"] = by_stretch(_log_likelihoods(density, held_out).cpu())
-        if (self.max_depth or self.ordered) and not final:
+        if (self.max_depth or self.in_order) and not final:
             self._measure_dependence(fit)
         if self.choices.blurred:
             fit["sample"] = outputs(density.layers, self.train.thinned(settings.SAMPLE_ROWS)).cpu()
@@ -219,19 +240,20 @@ class FisherSolver(Solver):
         return fit
 
     @property
-    def ordered(self) -> bool:
-        """Whether any candidate so far has used the order of the rows."""
-        return self.work.looks_back or any(fit["dependence"] for fit in self.progress["fits"])
+    def in_order(self) -> bool:
+        """Whether the rows show an order, or any candidate so far has used one."""
+        used = any(fit["dependence"] for fit in self.progress["fits"])
+        return self.ordered or self.work.looks_back or used
 
     def _measure_dependence(self, fit: Fit) -> None:
         density = self.work
         steps = list(density.dynamics.steps.values()) if density.dynamics else []
         some = moves.sample(density, self.train, settings.START_ROWS)
         fit["shared"] = shared_size(outputs([*density.layers, *steps], some).cpu())
-        if self.ordered or self.choices.labels:
+        if self.in_order or self.choices.labels:
             # Sources may depend on each other through their label.
             layers = [*density.layers, *(step for step in steps if isinstance(step, Labels))]
-            some = self.train.thinned(settings.DEPENDENCE_ROWS, settings.WINDOW)
+            some = self.neighbours
             fit["dependence"], fit["chance"] = lagged_dependence(
                 outputs(layers, some).cpu(), some.cpu()
             )
@@ -251,20 +273,8 @@ def _with_bursts_gathered(density: Density, rows: Rows) -> Tensor:
 
 
 def _describe(density: Density) -> Fit:
-    return Fit(
-        layout=dict(density.layout),
-        weights={name: value.cpu().clone() for name, value in density.state_dict().items()},
-        trained=0.0,
-        held_out=[],
-        promise=0.0,
-        settled=False,
-        complete=False,
-        sources=density.sources,
-        parameters_per_row=0.0,
-        shared=0.0,
-        dependence=[],
-        chance=0.0,
-    )
+    weights = {name: value.cpu().clone() for name, value in density.state_dict().items()}
+    return unscored(dict(density.layout), weights, density.sources)
 
 
 def _restore(density: Density, fit: Fit, like: Tensor) -> None:

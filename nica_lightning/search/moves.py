@@ -24,12 +24,13 @@ Move = Callable[[Density, Rows, Generator], bool | None]
 """It is given the training rows, and returns False if its result is not worth optimising."""
 
 
-def deeper(fit: Fit, insist: bool) -> list[list[Move]]:
+def deeper(fit: Fit, insist: bool, layer: Spec | None) -> list[list[Move]]:
     """The ways in which `fit` can gain a block, in groups. The last group has `add_block`."""
+    plugged: list[Move] = [] if layer is None else [partial(add_layer, spec=layer)]
     if depth_of(fit) == 0:
         # Gaussianised channels are the better start with many sources; untouched ones with few.
-        return [[gaussianise, add_front], [add_block]]
-    ways: list[Move] = [partial(add_block, insist=insist)]
+        return [[gaussianise, add_front, *plugged], [add_block]]
+    ways: list[Move] = [partial(add_block, insist=insist), *plugged]
     if not fit["layout"]["front"]:
         ways.append(add_front)
     if fit["layout"]["prior"] == "learned" or fit["layout"]["dynamics"]:
@@ -124,6 +125,12 @@ def add_block(density: Density, rows: Rows, random: Generator, insist: bool = Fa
     return insist or statistic / density.sources > settings.LEAST_CURVATURE
 
 
+def add_layer(density: Density, rows: Rows, random: Generator, spec: Spec) -> None:
+    """Put a plug-in's layer on the sources, with a dense layer after it."""
+    identity = torch.eye(density.sources, density.sources + 1).to(rows.x)
+    density.insert_block(density.network.depth, identity, spec)
+
+
 def add_last_block(
     density: Density, rows: Rows, random: Generator, prior: Spec | None = None
 ) -> None:
@@ -140,8 +147,8 @@ def extend_tails(density: Density, rows: Rows, random: Generator) -> None:
     """Give every map terms in its tails. While a block was missing, the old ones left them."""
     x = rows.x
     for layer in density.layers:
-        if not layer.relative:
-            LearnedMap.extend_tails(layer, x)  # type: ignore[arg-type]
+        if isinstance(layer, LearnedMap):
+            layer.extend_tails(x)
         x = outputs([layer], rows.with_values(x))
     density.layout["tails"] = True
 

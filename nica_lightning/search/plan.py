@@ -1,19 +1,17 @@
-"""The order in which candidates are tried. `candidates.replaces` alone decides between them.
+"""The order in which candidates are tried. `score` alone decides between them.
 
 The search is a generator: it yields each `Trial` that it wants, and is sent the resulting `Fit`.
 It computes nothing itself, so sending it the saved fits again brings it back to where it was.
 """
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from nica_lightning.search import moves, settings
 from nica_lightning.search.candidates import (
     Fit,
-    complexity,
     depth_of,
     fits_better,
     gain,
@@ -23,10 +21,11 @@ from nica_lightning.search.candidates import (
     is_stuck,
     least_gain,
     misled,
-    replaces,
     strays,
 )
 from nica_lightning.search.choice import Choices
+from nica_lightning.search.score import freedom_price, hope_of_groups, merit, score, winner
+from nica_lightning.search.stretches import clear_gain
 
 
 @dataclass
@@ -35,13 +34,14 @@ class Trial:
 
     A `probe` fits a few of the rows, and `sources` only the last layer and the source model. A
     `final` trial fits the validation rows too, with sharper kinks, and is scored on test rows.
+    `groups` fits the rival in which the sources share their size.
     """
 
     activity: str
     origin: Fit | None
     move: moves.Move | None
     steps: int
-    scope: Literal["search", "probe", "sources", "final"] = "search"
+    scope: Literal["search", "probe", "sources", "groups", "final"] = "search"
 
 
 Plan = Generator[Trial, Fit, Fit]
@@ -51,9 +51,10 @@ class Search:
     """Fits a linear model, and then adds blocks and changes the prior while that pays.
 
     Attributes:
-        leader: The best fit so far. A later one must replace it by the rule.
+        leader: The winner among the fits so far.
         linear: The best linear fit, against which nonlinearity is judged.
         refused: Why a deeper model that fitted better was not kept, if there was one.
+        gains: What the leader gains over that linear fit, for the summary.
     """
 
     leader: Fit
@@ -62,13 +63,16 @@ class Search:
     def __init__(self, choices: Choices, max_depth: int) -> None:
         self.choices, self.max_depth = choices, max_depth
         self.refused: Literal["dependence", "test_rows"] | None = None
-        self.least_shared: dict[int, float] = {}
+        self.gains: dict[str, Any] = {}
+        self._best: dict[int, Fit] = {}
+        self._grouped: dict[int, Fit] = {}
 
     def fresh(self, earlier: Fit | None = None) -> Plan:
         """Choose everything, from nothing or from the best fit of an unfinished search."""
         yield from self._choose(earlier)
         if is_stuck(self.leader):
-            self._offer((yield from Search(self.choices, self.max_depth)._choose(None)))
+            again = yield from Search(self.choices, self.max_depth)._choose(None)
+            yield from self._offer(again)
         if misled(self.leader):
             unordered = Search(replace(self.choices, time=False), self.max_depth)
             if is_clean((yield from unordered._choose(None)), self.leader):
@@ -80,10 +84,10 @@ class Search:
                 yield from self._contest(lean)
         linear = self.linear
         yield from self._conclude()
-        tested = depth_of(self.leader) and self.leader["held_out"]
-        if tested and gain(self.leader, self.linear)[0] < 0:
+        if depth_of(self.leader) and self.gains and not self.gains["nonlinearity_helped"]:
             # The baseline has a learned prior, which a named one must not give way to.
-            self.leader, self.refused = self.linear if self.choices.free else linear, "test_rows"
+            self.leader = self._best[0] if self.choices.free else linear
+            self.refused = "test_rows"
             yield from self._conclude()
         return self.leader
 
@@ -93,6 +97,7 @@ class Search:
         A learned one can stand in for a missing block, and so leads a deep fit astray.
         """
         self.leader = self.linear = yield from self._linear(self.choices)
+        self._best[0] = self.linear
         if self.choices.free and self.choices.blurred:
             rival = yield _with_learned_prior(self.linear)
             plain = rival["promise"] < settings.BLURRED_GAIN * rival["sources"]
@@ -100,7 +105,8 @@ class Search:
             if not plain:
                 yield from self._contest(rival)
         if earlier is not None:
-            self._offer((yield Trial("resuming", earlier, None, settings.SETTLING_STEPS)))
+            resumed = yield Trial("resuming", earlier, None, settings.SETTLING_STEPS)
+            yield from self._offer(resumed)
         yield from self._grow(self.leader)
         if self.choices.free and self.leader["layout"]["prior"] == "learned":
             if not self.refused:
@@ -116,7 +122,9 @@ class Search:
         if depth_of(self.leader) > 1:
             move, steps = moves.extend_tails, settings.SETTLING_STEPS
             refined = yield Trial("refining the maps", self.leader, move, steps)
-            self._offer((yield from self._settle(refined, self.leader)))
+            refined = yield from self._settle(refined, self.leader)
+            if refined["trained"] > self.leader["trained"]:  # The same candidate, fitted further.
+                self.leader = self._best[depth_of(refined)] = refined
         return self.leader
 
     def continued(self, earlier: Fit) -> Plan:
@@ -150,20 +158,34 @@ class Search:
         # A resting source is hundreds of times smaller than at its start, which takes many steps.
         return (yield from self._settle(fit)) if choices.eventful else fit
 
-    def _offer(self, fit: Fit) -> bool:
-        depth, leading = depth_of(fit), depth_of(self.leader)
+    def _offer(self, fit: Fit) -> Generator[Trial, Fit, bool]:
+        """Let `fit` compete, and say whether it leads. Groups are fitted where they could win."""
+        depth = depth_of(fit)
         if depth == 0 and fit["trained"] > self.linear["trained"]:
             self.linear = fit
         if depth and self.choices.blurred and strays(fit, self.linear, not self.choices.free):
             return False
-        # Shared variance that a fit of the same depth has removed is no sign of a common cause.
-        shared = min(fit["shared"], self.least_shared.get(depth, math.inf))
-        self.least_shared[depth] = shared
-        if replaces(fit | {"shared": shared} if depth < leading else fit, self.leader):
-            self.leader = fit
-        elif depth > leading and fits_better(fit, self.leader):
-            self.refused = "dependence"
+        if depth not in self._best or score(fit) > score(self._best[depth]):
+            self._best[depth] = fit
+            self._grouped.pop(depth, None)
+        while (hopeful := self._hopeful()) is not None:
+            trial = Trial("trying groups of sources", hopeful, None, settings.FINAL_STEPS, "groups")
+            self._grouped[depth_of(hopeful)] = yield trial
+        self.leader = winner(self._candidates())
+        deeper = (each for each in self._best.values() if depth_of(each) > depth_of(self.leader))
+        turned_down = any(merit(each) > merit(self.leader) for each in deeper)
+        self.refused = "dependence" if turned_down else None
         return self.leader is fit
+
+    def _candidates(self) -> list[Fit]:
+        return [*self._best.values(), *self._grouped.values()]
+
+    def _hopeful(self) -> Fit | None:
+        """The best fit of a lesser depth than the winner's, if it might win with groups."""
+        top = max(self._candidates(), key=score)
+        untried = sorted(self._best.keys() - self._grouped.keys())
+        fits = (self._best[depth] for depth in untried if depth < depth_of(top))
+        return next((fit for fit in fits if hope_of_groups(fit) > score(top)), None)
 
     def _grow(self, fit: Fit) -> Generator[Trial, Fit, None]:
         """Add blocks while they fit better. At each depth, a learned prior is the rival."""
@@ -171,7 +193,9 @@ class Search:
         while unearned < settings.UNEARNED_BLOCKS:
             # Where blocks have paid and dependence is left, the next may be slow to show its worth.
             insist = fit is self.leader and depth_of(fit) > 0 and not is_finished(fit)
-            ways = moves.deeper(fit, insist) if depth_of(fit) < self.max_depth else []
+            ways = []
+            if depth_of(fit) < self.max_depth:
+                ways = moves.deeper(fit, insist, self.choices.layer)
             if self.choices.free and fit["layout"]["prior"] != "learned":
                 rivals.append((yield from self._rival(fit, rivals)))
                 if (
@@ -185,10 +209,9 @@ class Search:
                     ways = ways[:-1] if look["promise"] < 0 else ways
             if (deeper := (yield from self._deepen(fit, ways, insist))) is fit:
                 break
-            if self._offer(fit := deeper):
-                self.refused, unearned = None, 0
-            else:
-                unearned += 1
+            fit = deeper
+            leads = yield from self._offer(fit)
+            unearned = 0 if leads else unearned + 1
         for rival in reversed(rivals):
             yield from self._contest(rival)
 
@@ -225,13 +248,13 @@ class Search:
         new block, which starts far from its best, stands in for the leader's prior.
         """
         fit = (yield entry) if isinstance(entry, Trial) else entry
-        margin = least_gain(fit) * (1 if complexity(fit) > complexity(self.leader) else -1)
+        margin = freedom_price(fit) - freedom_price(self.leader)
         near = fit["trained"] + abs(fit["promise"]) / 2 > self.leader["trained"] + margin
         linear = is_independent(fit) and depth_of(fit) == 0 < depth_of(self.leader)
         symmetric = depth_of(fit) > depth_of(self.leader) and margin < 0
         if near or linear or symmetric:
             fit = yield from self._settle(fit, self.leader)
-        self._offer(fit)
+        yield from self._offer(fit)
 
     def _settle(self, fit: Fit, target: Fit | None = None) -> Plan:
         """Optimise until the loss settles, only memorises, or leaves `target` out of reach."""
@@ -252,15 +275,22 @@ class Search:
         return fit
 
     def _conclude(self) -> Plan:
-        """Fit the leader, and a linear model with a learned prior, to all but the test rows."""
-        self.leader = yield Trial("final fit", self.leader, None, settings.FINAL_STEPS, "final")
-        if depth_of(self.leader) == 0:
-            self.linear = self.leader
+        """Fit the leader, and a linear model with a learned prior, to all but the test rows.
+
+        They are compared on the validation rows before that, and on the test rows after it.
+        """
+        deep = self.leader
+        self.leader = yield Trial("final fit", deep, None, settings.FINAL_STEPS, "final")
+        if depth_of(deep) == 0:
+            deep = flat = self.linear = self.leader
         else:
-            trial = replace(_with_learned_prior(self.linear), scope="final")
-            learned = self.linear["layout"]["prior"] == "learned"
-            trial.move, trial.steps = None if learned else trial.move, settings.BASELINE_STEPS
-            self.linear = yield trial
+            flat = self.linear
+            if flat["layout"]["prior"] != "learned":
+                flat = yield _with_learned_prior(flat)
+            self.linear = yield Trial("linear model", flat, None, settings.BASELINE_STEPS, "final")
+        if len(self.leader["held_out"]) > 1:
+            new = deep["held_out"] + self.leader["held_out"]
+            self.gains = clear_gain(new, flat["held_out"] + self.linear["held_out"])
         return self.leader
 
 

@@ -1,9 +1,9 @@
 """The default solver's thresholds and budgets. Losses and gains are in nats a row."""
 
-# Which model wins
+# Which trials are worth making. `score.py` has the prices that choose among them.
 
 LEAST_GAIN = 0.01
-"""A more complex model must gain this much to be worth having."""
+"""A move must gain this much to be worth following. It is the unit of the prices too."""
 STRETCHES = 30
 """Held-out rows are scored in this many runs, whose spread gives a gain's standard error."""
 FEWEST_ROWS = 100
@@ -13,15 +13,6 @@ MOST_WEIGHTS_PER_ROW = 10
 chance. A search would only compare ways of memorising, so the model is linear."""
 MEMORISED = 10
 """Times `extra parameters / rows`: the most that memorising explains. Independent rows give 1."""
-SHARED_MARGIN = 1.5
-"""Blocks that only hide a shared variance gain up to this many times its estimate. Those that
-undo a mixture gain more than twice it."""
-WARP_GAIN, TRACE_LEFT = 0.06, 0.25
-"""For each source and block, the most that warping gains: hearts and markets give 0.02 to 0.05. To
-be kept with less, a block may leave only this share of the dependence that it removes."""
-PLAIN_GAIN = 0.25
-"""For each source, a gain far too large to come from warping. It overrules any dependence at a
-lag, since sensor noise leaves some in the best of fits."""
 MUCH_DEPENDENCE, MUCH_SHARED, NO_DEPENDENCE = 0.025, 0.05, 0.004
 """Above either of the first two (the second is for each source), a search without time order is
 made too. It wins below the last, or a tenth of the other's. No fit of a heart or a market does."""

@@ -11,11 +11,9 @@ from lightning import Callback, Trainer
 from nica_lightning import registry
 from nica_lightning._support.errors import require, warn
 from nica_lightning._support.randomness import drawing, seeded
-from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.base import DataModule
 from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.models.base import Model
-from nica_lightning.observations import Observations
 from nica_lightning.training.devices import describe_devices
 from nica_lightning.training.images import ImageFigures
 from nica_lightning.training.notices import quiet_lightning
@@ -135,18 +133,8 @@ def _conclude(
     if recorder.best is not None:
         with drawing():
             model.restore(recorder.best["structure"], recorder.best["weights"])
-    device = trainer.strategy.root_device
-    stage = model.to(device).eval().second_step(data, earlier)
-    while stage:
-        # On the CPU, since its table is small and the first GPU may not be this run's.
-        table = InMemory(Observations(stage.rows), na_values=[])
-        fit(stage.model, table, init_from=stage.init_from, accelerator="cpu")
-        with drawing():
-            stage = stage.attach()
-        model.to(device)
-    if earlier is not None:
-        model.align(data, earlier.in_chunks(earlier.to_sources, model.probe_rows(data)))
-    model.finish(data)
+    model.to(trainer.strategy.root_device).conclude(data, earlier)
+    model.release()
     if recorder.folder is not None:
         ImageFigures(recorder).write(model, data, final=True)
     summary = summarise(model, data, recorder.seconds)
@@ -173,6 +161,8 @@ def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
             f"The run was started with {flag} {then[flag]}, not {now[flag]}. Resume with "
             "its config.yaml, or start a new run from it with --init_from.",
         )
+    if notice := contents.get("notice"):
+        warn(notice)
     checkpoint.restore(model, contents)
     data.fitted_columns = contents["nica"]["columns"]
     data.settled = True

@@ -19,7 +19,7 @@ from nica_lightning.fitted.sources import source_names
 from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
-from nica_lightning.observations import thinned
+from nica_lightning.observations import probe_rows, thinned
 from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
 from nica_lightning.report.page import MOST_SOURCES
 from nica_lightning.report.recovery import recovery_figure
@@ -56,7 +56,7 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     sources = fitted.transform(observations)
     write_table(sources, path / folder.SOURCES)
     if not observations.are_images:
-        loadings = loadings_of(model, model.probe_rows(data))
+        loadings = loadings_of(model, probe_rows(data))
         write_loadings(path, loadings.mixing, loadings.unmixing, observations.columns)
         summary |= loadings.figures() | ({"rate": fitted.rate} if fitted.rate else {})
         if places := getattr(observations, "places", None):

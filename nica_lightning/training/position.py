@@ -27,7 +27,7 @@ class Position(Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.epoch, self.batches, self._resumed = state_dict["epoch"], state_dict["batches"], True
-        self._metrics = state_dict["owed" if "owed" in state_dict else "metrics"]  # As in 0.1.0.
+        self._metrics = state_dict["metrics"]
         # This brings back the seed too, from which the batches and a VAE's noise follow.
         generator().set_state(state_dict["generator"])
 

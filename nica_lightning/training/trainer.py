@@ -26,6 +26,9 @@ DEFAULTS: dict[str, Any] = {
 
 
 class _Trainer(Trainer):
+    concludes_models = True
+    """Tells a model that `fit` restores it, and concludes it from its best weights."""
+
     def _run_stage(self) -> Any:
         # Around its sanity check, even one of no steps, Lightning saves and restores every global
         # generator, which takes back what other threads draw meanwhile. No public switch stops it.

@@ -94,6 +94,8 @@ class Refitter:
             settings["steps"] = math.ceil(_CONTINUED_STEPS * model.steps)
         with seeded(start), drawing():
             fresh = type(model)(**settings)
+        fresh.make_optimizer = model.make_optimizer
+        fresh.make_scheduler = model.make_scheduler
         split = self.splits[part]
         if (
             part != WHOLE
@@ -123,7 +125,8 @@ def _settings(model: Model) -> dict[str, Any]:
     """
     settings = dict(model.arguments)
     if type(model) is Flow and model.built and model.searches:
-        settings["dynamics"] = "auto" if model.density.looks_back else "none"
+        if model.dynamics in (None, "auto"):
+            settings["dynamics"] = "auto" if model.density.looks_back else "none"
         if model.depth_in_use <= 1:
             settings["max_depth"] = model.depth_in_use
             if model.prior == "auto" and model.summary()["prior"] == "laplace":

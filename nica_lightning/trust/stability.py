@@ -17,7 +17,7 @@ from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import thinned
 from nica_lightning.search.settings import STRETCHES
-from nica_lightning.search.stretches import mean_gain
+from nica_lightning.search.stretches import clear_gain
 from nica_lightning.trust.refits import WHOLE, Refitter
 from nica_lightning.trust.residual import residual_checks
 from nica_lightning.trust.rule import LIMITS, STABLE, judge, spare
@@ -106,9 +106,5 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     assert isinstance(linear, Flow)
     if not model.held_out:  # A model that an earlier release saved has never seen the test rows.
         model.score_test_rows(refitter.data)
-    mean, error = mean_gain(model.held_out, linear.held_out)
-    return {
-        "gain_over_linear": mean,
-        "gain_over_linear_se": error,
-        "nonlinearity_helped": summary["depth"] > 0 and mean > 2 * error,
-    }
+    found = clear_gain(model.held_out, linear.held_out)
+    return found | {"nonlinearity_helped": summary["depth"] > 0 and found["nonlinearity_helped"]}

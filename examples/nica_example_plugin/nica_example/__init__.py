@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nica_lightning import Activation, Autoencoder, DataModule, Prior
+from nica_lightning import Activation, Autoencoder, DataModule, Dynamics, Layer, Prior, Rows
 
 
 class Lomax(Prior):
@@ -34,6 +34,41 @@ class Asinh(Activation):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.asinh()
+
+
+class Products(Layer):
+    """A coupling layer: the later half of the channels gain products of the earlier ones."""
+
+    analytic = True
+
+    def build(self, channels: int) -> None:
+        self.split = (channels + 1) // 2
+        self.weight = nn.Parameter(torch.zeros(self.split**2, channels - self.split))
+
+    def shift(self, x: Tensor) -> Tensor:
+        earlier = x[:, : self.split]
+        products = (earlier[:, :, None] * earlier[:, None]).flatten(1)
+        return nn.functional.pad(products @ self.weight, (self.split, 0))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return x + self.shift(x), x.new_zeros(x.shape[0])
+
+    def inverse(self, y: Tensor) -> Tensor:
+        return y - self.shift(y)
+
+
+class Echo(Dynamics):
+    """Each source repeats a share of what it was `lag` rows before."""
+
+    def __init__(self, lag: int = 50) -> None:
+        super().__init__()
+        self.lag = lag
+
+    def build(self, sources: int) -> None:
+        self.share = nn.Parameter(torch.zeros(sources))
+
+    def forward(self, s: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        return s - self.share * rows.earlier(s, self.lag), s.new_zeros(s.shape[0])
 
 
 class Perceptron(Autoencoder):

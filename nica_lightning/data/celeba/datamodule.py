@@ -17,13 +17,10 @@ from nica_lightning.data.celeba.layout import IMAGES, find_archive, image_folder
 from nica_lightning.data.celeba.lists import annotate, official_split
 from nica_lightning.data.celeba.shards import read_shards
 from nica_lightning.data.images import ImageData
-from nica_lightning.io.images.decoding import Framing
 from nica_lightning.io.images.files import read_images
+from nica_lightning.io.images.input import CELEBA_WIDTH, ImageInput
 from nica_lightning.io.images.listing import find_images
 from nica_lightning.observations import Observations
-
-_WIDTH, _HEIGHT = 178, 218
-"""Of the aligned faces as they were published, in pixels."""
 
 
 class CelebA(ImageData):
@@ -50,9 +47,8 @@ class CelebA(ImageData):
         batch_size: int | None = None,
     ) -> None:
         super().__init__(batch_size)
-        require(0 < crop <= _WIDTH, f"crop must be 1 to {_WIDTH} pixels, not {crop}.")
-        x, y = crop / _WIDTH / 2, crop / _HEIGHT / 2
-        self.framing = Framing(image_size, channels, (0.5 - x, 0.5 - y, 0.5 + x, 0.5 + y))
+        require(0 < crop <= CELEBA_WIDTH, f"crop must be 1 to {CELEBA_WIDTH} pixels, not {crop}.")
+        self.framing = ImageInput(image_size, channels, crop=crop).framing
         self.root, self.download = Path(root).expanduser(), download
 
     def prepare_data(self) -> None:

@@ -10,7 +10,6 @@ from zipfile import BadZipFile
 
 import numpy as np
 import torch
-from lightning import Trainer
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
@@ -38,16 +37,14 @@ class Features:
         self.starts = range(0, len(images), _BLOCK)
         self.keys = [image_key(image) for image in images]
 
-    def share_out(self, trainer: Trainer) -> None:
-        """Compute this rank's share of the missing blocks, and wait for the others'."""
-        rank, ranks = trainer.global_rank, trainer.world_size
+    def share_out(self, rank: int, ranks: int) -> None:
+        """Compute the share of the missing blocks that falls to one of so many `ranks`."""
         missing = [start for start in self.starts[rank::ranks] if not self._path(start).exists()]
         if missing:
             remove_unused(self._path(0).parent)
         console, hidden = Console(stderr=True), rank > 0 or len(missing) < 2
         for start in track(missing, "Computing features", console=console, disable=hidden):
             self._block(start)
-        trainer.strategy.barrier()
 
     def __iter__(self) -> Iterator[np.ndarray]:
         """Block after block. One that is damaged, or on another node's disk, is computed here."""

@@ -1,11 +1,11 @@
 """What theory promises for a VAE and its second step together."""
 
+from nica_lightning.fitted.flow import FittedFlow
 from nica_lightning.flow.theory import Theory, kink_theory
-from nica_lightning.models.flow import Flow
 from nica_lightning.priors import Prior
 
 
-def latents_theory(prior: Prior, analytic: bool, second_step: Flow | None) -> Theory:
+def latents_theory(prior: Prior, analytic: bool, second_step: FittedFlow | None) -> Theory:
     """For latents that were trained under `prior`, with a decoder that may be `analytic`."""
     last = prior if second_step is None else second_step.density.prior
     if prior.kinks and last.kinks == ():
@@ -15,7 +15,7 @@ def latents_theory(prior: Prior, analytic: bool, second_step: Flow | None) -> Th
     return theory.provided(", if the decoder is injective and noise-free")
 
 
-def features_theory(second_step: Flow | None) -> Theory:
+def features_theory(second_step: FittedFlow | None) -> Theory:
     """For sources that come from a backbone's features."""
     if second_step is None:
         return Theory("not identifiable", "the backbone's features were not unmixed")

@@ -4,12 +4,12 @@ from torch import Tensor
 
 from nica_lightning.flow.theory import Theory, kink_theory
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.priors import Prior
 from nica_lightning.registry import Spec
 
 
-class FlowNetwork(Layer):
+class FlowNetwork(Step):
     """An invertible map of `(n, m)` rows, in the unmixing direction.
 
     A network ignores the constructor's arguments that do not apply to it.
@@ -43,7 +43,7 @@ class FlowNetwork(Layer):
     def unmix(self, x: Tensor, rows: Rows | None = None) -> tuple[Tensor, Tensor]:
         return self(x)
 
-    def as_layers(self) -> list[Layer]:
+    def as_layers(self) -> list[Step]:
         """Its steps in turn, as far as a solver can tell them apart."""
         return [self]
 

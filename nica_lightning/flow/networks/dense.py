@@ -13,13 +13,13 @@ from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.flow.networks.base import FlowNetwork
 from nica_lightning.flow.theory import GAUSSIAN_ROTATIONS, Theory
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer, Pass, mix_through, unmix_through
+from nica_lightning.layers.step import Pass, Step, mix_through, unmix_through
 from nica_lightning.priors import Prior
 from nica_lightning.priors.smooth import Gaussian
 from nica_lightning.registry import Spec
 
 
-class Dense(Layer):
+class Dense(Step):
     """`y = W x + b`. `weight` is `[W | b]`, `(channels, channels + 1)`, at first the identity."""
 
     relative = True
@@ -92,7 +92,7 @@ class DenseNetwork(FlowNetwork):
         learned = all(isinstance(layer, LearnedMap) for layer in self.maps)
         self.starts = ("matrix",) if learned else ()  # Only learned maps start near the identity.
 
-    def as_layers(self) -> list[Layer]:
+    def as_layers(self) -> list[Step]:
         return [self.dense[0], *chain(*zip(self.maps, self.dense[1:], strict=True))]
 
     def randomise(self) -> None:

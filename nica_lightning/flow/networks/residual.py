@@ -66,6 +66,8 @@ class ResidualNetwork(FlowNetwork):
         return u * scale + self.shift, torch.linalg.slogdet(jacobian).logabsdet, jacobian
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if torch.compiler.is_exporting():  # A number of parts would fix the size of a batch.
+            return self.with_jacobian(x)[:2]
         parts = [self.with_jacobian(rows)[:2] for rows in x.split(rows_at_once(self.channels))]
         return torch.cat([u for u, _ in parts]), torch.cat([logdet for _, logdet in parts])
 

@@ -5,16 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nica_lightning import registry
+from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.flow.sources.layers import Labels, Prediction, Variance
 from nica_lightning.flow.sources.start import reshape, scale_and_shift
 from nica_lightning.flow.theory import Theory, dynamics_theory
+from nica_lightning.layers.plugins import Plugged
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer
+from nica_lightning.layers.step import Step
 from nica_lightning.priors import Prior
 from nica_lightning.priors.smooth import Gaussian, StudentT
+from nica_lightning.registry import Spec
 
 
-class Dynamics(nn.Module):
+class SourceModel(nn.Module):
     """Each source is standardised for its label, predicted, and divided by its recent size.
 
     What is left, the innovation, is independent in time with the density `errors`.
@@ -25,12 +29,19 @@ class Dynamics(nn.Module):
         labels: The number of labels, or 0.
         lags: The order of each source's autoregression, or 0.
         variance: Whether each source's variance changes with time.
+        plugged: A plug-in's dynamics, which follow those.
     """
 
     steps: Any  # A ModuleDict, whose items have no type.
 
     def __init__(
-        self, sources: int, errors: Prior, labels: int = 0, lags: int = 0, variance: bool = False
+        self,
+        sources: int,
+        errors: Prior,
+        labels: int = 0,
+        lags: int = 0,
+        variance: bool = False,
+        plugged: Spec | None = None,
     ) -> None:
         super().__init__()
         self.errors, self.steps = errors, nn.ModuleDict()
@@ -40,8 +51,14 @@ class Dynamics(nn.Module):
             self.steps["spectrum"] = Prediction(sources, lags)
         if variance:
             self.steps["variance"] = Variance(sources)
+        self.names = list(self.steps)
+        if plugged is not None:
+            with seeded(0), drawing():
+                part = registry.build("dynamics", plugged)
+                self.steps["plugged"] = Plugged(part, sources)
+            self.names.append(registry.name_of("dynamics", type(part)) or type(part).__name__)
 
-    def as_layers(self) -> tuple[list[Layer], Prior]:
+    def as_layers(self) -> tuple[list[Step], Prior]:
         """As `Prior.as_layers`."""
         layers, base = self.errors.as_layers()
         return [*self.steps.values(), *layers], base
@@ -70,5 +87,7 @@ class Dynamics(nn.Module):
 
     def theory(self, depth: int) -> Theory:
         """What is known for a flow with `depth` nonlinear blocks."""
+        if "plugged" in self.steps:
+            return Theory("no guarantee", "the sources have a plug-in's dynamics")
         gaussian = isinstance(self.errors, Gaussian)
         return dynamics_theory(list(self.steps), linear=depth == 0, gaussian=gaussian)

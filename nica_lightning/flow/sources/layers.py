@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from nica_lightning.layers.kernels import base, dynamics
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer, Pass
+from nica_lightning.layers.step import Pass, Step
 
 MEMORIES = (16, 128)
 """The rows over which `Variance` averages: one to follow a burst, one to measure a level well."""
 
 
-class SourceLayer(Layer):
+class SourceStep(Step):
     """A layer that can estimate its weight from its input."""
 
     @torch.no_grad()
@@ -30,7 +30,7 @@ class SourceLayer(Layer):
         """By default the constructor's weight suits any input of unit variance."""
 
 
-class Labels(SourceLayer):
+class Labels(SourceStep):
     """`y = (s − μ) / σ`, with a `μ` and a `σ` for each value of the row's label.
 
     Row `i` of `weight`, `(k, 2 labels)`, holds source `i`'s `μ` for each label, then its `log σ`.
@@ -55,7 +55,7 @@ class Labels(SourceLayer):
         return (x - own[..., 0]) * (-own[..., 1]).exp(), -own[..., 1]
 
 
-class Prediction(SourceLayer):
+class Prediction(SourceStep):
     """`yₜ = (sₜ − Σⱼ φⱼ sₜ₋ⱼ − c) / σ`: the error of an autoregression, which models a spectrum.
 
     The first `lags` rows of a segment are not predicted: there `yₜ = sₜ / σ₀`. Row `i` of
@@ -100,7 +100,7 @@ class Prediction(SourceLayer):
         return Pass(y, -torch.lerp(weight[:, -1].sum(), weight[:, -2].sum(), known), backward)
 
 
-class Variance(SourceLayer):
+class Variance(SourceStep):
     """`yₜ = eₜ / √vₜ` with `vₜ = w₀ + Σₘ wₘ Mₘₜ`: a changing variance, as in Bollerslev's GARCH.
 
     `Mₜ = (1 − βₜ) Mₜ₋₁ + βₜ eₜ₋₁²` is a running mean of squares for each of `MEMORIES`. It is 1 at

@@ -1,7 +1,6 @@
 """A VAE's encoder and decoder for the rows of a table."""
 
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -61,11 +60,6 @@ class RowAutoencoder(Autoencoder):
         self.register_buffer("tail_slopes", torch.zeros(2, channels))
         self.depth = 2
         """The decoder's parts in use: 0 for `A` alone, 1 with `g`, 2 with `D` too."""
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        """A checkpoint without `tail_slopes` has plain tails."""
-        state.setdefault(f"{prefix}tail_slopes", torch.zeros_like(self.tail_slopes))
-        super()._load_from_state_dict(state, prefix, *args)
 
     def _network(self, inputs: int, outputs: int) -> nn.Sequential:
         layers: list[nn.Module] = []

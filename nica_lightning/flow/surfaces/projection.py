@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from nica_lightning.flow.scaling import Scaling
@@ -32,6 +31,8 @@ class Projection(Scaling):
     @classmethod
     def onto(cls, z: np.ndarray, shift: np.ndarray, unit: np.ndarray, most: int) -> "Projection":
         """Onto at `most` so many components of `z`: the varying columns of `(x − shift) / unit`."""
+        from sklearn.utils.extmath import randomized_svd  # A second, which `load` is spared.
+
         (n, m), varies = z.shape, unit > 0
         _, values, axes = randomized_svd(z, min(most, n, m), random_state=0)
         kept = int((values > _LEAST_SINGULAR * values[0]).sum())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
-from scipy.signal import butter, sosfiltfilt
+import scipy  # Its `signal` takes a second to load, and does so on first use.
 
 from nica_lightning._support.errors import require
 
@@ -41,7 +41,7 @@ def highpassed(
     require(
         cutoff < rate / 2, f"--data.highpass {cutoff:g} must be below half the rate of {rate:g} Hz."
     )
-    sections = butter(_ORDER, cutoff, "lowpass", fs=rate, output="sos")
+    sections = scipy.signal.butter(_ORDER, cutoff, "lowpass", fs=rate, output="sos")
     edges = [] if bad is None else (np.flatnonzero(np.diff(bad)) + 1).tolist()
     result = np.array(values, dtype=np.float64)
     for start, end in pairwise(sorted({0, *edges, *breaks, len(values)})):
@@ -53,7 +53,9 @@ def highpassed(
             if len(known):
                 column -= column[known[0]]  # A constant gives zeros, not rounding error.
                 bridged = np.interp(np.arange(len(column)), known, column[known])
-                column -= sosfiltfilt(sections, bridged, padtype="even", padlen=padding)
+                column -= scipy.signal.sosfiltfilt(
+                    sections, bridged, padtype="even", padlen=padding
+                )
     return result
 
 

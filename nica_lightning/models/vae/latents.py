@@ -1,12 +1,13 @@
 """What a trained VAE's latents hold: the directions worth unmixing, or a collapse to the prior."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nica_lightning.fitted.vae.model import FittedVAE
 from nica_lightning.models.refinement import (
     Subspace,
     given_subspace,
@@ -14,9 +15,6 @@ from nica_lightning.models.refinement import (
     informative_subspace,
 )
 from nica_lightning.observations import Data, thinned
-
-if TYPE_CHECKING:
-    from nica_lightning.models.vae.model import VAE
 
 MOST_REFINED_IMAGES = 20_000
 """For the second step: as many rows as a flow's search uses."""
@@ -27,7 +25,7 @@ _FEW_IN_USE, _LITTLE_EXPLAINED = 0.25, 0.5
 less than this share of the variance. Either alone may be right for the data."""
 
 
-def to_unmix(vae: "VAE", data: Data) -> tuple[np.ndarray, Subspace] | None:
+def to_unmix(vae: FittedVAE, data: Data) -> tuple[np.ndarray, Subspace] | None:
     """Training images' latents `(n, views, k)`, and the part of them for the second step."""
     views, noise = _moments(vae, data, MOST_REFINED_IMAGES)
     if len(views) < 2 or not _finite(views, noise):
@@ -43,7 +41,7 @@ def to_unmix(vae: "VAE", data: Data) -> tuple[np.ndarray, Subspace] | None:
     return views, informative_subspace(latents, noise, vae.max_refined, effect)
 
 
-def usage(vae: "VAE", data: Data) -> dict[str, Any]:
+def usage(vae: FittedVAE, data: Data) -> dict[str, Any]:
     """For the summary: `active_latents`, and the warning `collapsed` if they are too few."""
     (views, noise), k = _moments(vae, data, _JUDGED_IMAGES), vae.inferred
     active = informative_axes(views.reshape(-1, k), noise)[1] if _finite(views, noise) else 0
@@ -58,7 +56,7 @@ def usage(vae: "VAE", data: Data) -> dict[str, Any]:
     return {"active_latents": active, "collapsed": warning}
 
 
-def _moments(vae: "VAE", data: Data, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _moments(vae: FittedVAE, data: Data, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Training images' latents `(n, views, k)`, and each latent's mean posterior variance."""
 
     def moments(x: Tensor) -> Tensor:
@@ -73,7 +71,7 @@ def _moments(vae: "VAE", data: Data, most: int) -> tuple[np.ndarray, np.ndarray]
     return latents, np.r_[np.zeros(vae.given), variances.mean((0, 1))]
 
 
-def _explained(vae: "VAE", data: Data) -> float:
+def _explained(vae: FittedVAE, data: Data) -> float:
     """The share of the variance of some training images that their reconstructions hold."""
     rows = np.array(data.observations.values[thinned(data.rows["train"], vae.chunk_rows)])
     x = torch.from_numpy(rows).to(vae.device)

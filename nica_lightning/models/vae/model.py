@@ -7,37 +7,34 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
 
-from nica_lightning import registry
 from nica_lightning._support.errors import require, warn
 from nica_lightning._support.randomness import LEAST_UNIFORM, generator
+from nica_lightning.fitted.model import FittedModel
 from nica_lightning.fitted.vae.backbone import Backbone
-from nica_lightning.fitted.vae.pixels import Pixels
+from nica_lightning.fitted.vae.model import FittedVAE
 from nica_lightning.fitted.vae.pretrained import Features, Pretrained
-from nica_lightning.fitted.vae.theory import features_theory, latents_theory
-from nica_lightning.flow.autoencoder import Autoencoder
-from nica_lightning.flow.posterior import Posterior
-from nica_lightning.flow.theory import Theory
-from nica_lightning.models.base import Model, Stage
-from nica_lightning.models.refinement import Refinement, most_sources, unmixing_stage
+from nica_lightning.models.base import Model
+from nica_lightning.models.refinement import most_sources, unmixed
 from nica_lightning.models.vae.known_scores import KnownScores
 from nica_lightning.models.vae.latents import MOST_REFINED_IMAGES, to_unmix, usage
 from nica_lightning.models.vae.schedule import Schedule, kl_share
 from nica_lightning.observations import Data, thinned
-from nica_lightning.registry import Spec
 
 _ACTIVE_NATS = 0.1
 """For the logged count: a latent whose mean KL is below this tells next to nothing of an image."""
-_MOST_LATENTS = 4096
-"""The second step decomposes their covariance, at the cube of their number."""
 _MEAN_IMAGE_ROWS = 512
 """Their mean is within a twentieth of a deviation of that of all images."""
 
 
-class VAE(Model):
+class VAE(FittedVAE, Model):
     """A convolutional VAE, whose loss for one image with pixels in [-1, 1] is
 
     `mse_weight · MSE + pyramid_weight · pyramid loss + kl_weight · KL`.
+
+    >>> VAE(n_components=8, widths=[16, 32]).hparams["widths"]
+    [16, 32]
 
     Args:
         prior: A registered prior. The posterior is Laplace, or Gaussian under `gaussian`.
@@ -78,85 +75,12 @@ class VAE(Model):
     """
 
     epochs = 100
-    chunk_rows = 128
+    takes_optimizer = True
 
-    net: Autoencoder
     _nats: Tensor
     _scored: int
     _known: Tensor | None = None
-
-    def __init__(
-        self,
-        prior: Spec = "laplace",
-        activation: Spec = "swish",
-        network: str = "patch",
-        n_components: int = 64,
-        widths: list[int] | None = None,
-        dense: list[int] | None = None,
-        kl_weight: float = 1e-4,
-        mse_weight: float = 0.3,
-        pyramid_weight: float = 1.0,
-        pyramid_ratio: float = 0.5,
-        focus: float | None = None,
-        flip: bool = False,
-        refine: bool = True,
-        max_refined: int = 32,
-        max_depth: int | None = None,
-        lr: float = 3e-3,
-        lr_decay: float | None = None,
-        weight_decay: float = 0.05,
-        channels_last: bool = True,
-        compile: bool = False,
-        colour_weight: float = 0.0,
-        kl_surge: float = 1.0,
-        backbone: str | None = None,
-        backbone_size: int | None = None,
-        free_latents: int = 64,
-    ) -> None:
-        super().__init__()
-        kind = registry.resolve("networks", network)
-        self.widths = list(kind.default_widths if widths is None else widths)
-        require(min(self.widths, default=0) > 0, "widths must list positive numbers of filters.")
-        self.dense = list(dense or [])
-        require(min(self.dense, default=1) > 0, "dense must list positive numbers of units.")
-        require(0 < n_components <= _MOST_LATENTS, f"n_components must be 1 to {_MOST_LATENTS}.")
-        require(0 < free_latents <= _MOST_LATENTS, f"free_latents must be 1 to {_MOST_LATENTS}.")
-        require(
-            min(kl_weight, mse_weight, pyramid_weight, colour_weight, weight_decay) >= 0,
-            "kl_weight, mse_weight, pyramid_weight, colour_weight and weight_decay must be 0 or "
-            "more.",
-        )
-        require(kl_surge >= 1, f"kl_surge must be 1 or more, not {kl_surge}.")
-        require((max_depth or 0) >= 0, "max_depth must be 0 or more.")
-        require(
-            backbone_size is None or 8 <= backbone_size <= 1024, "backbone_size must be 8 to 1024."
-        )
-        require(backbone is None or n_components > 1, "A backbone needs n_components of 2 or more.")
-        require(mse_weight + pyramid_weight > 0, "Make mse_weight or pyramid_weight positive.")
-        require(lr > 0 and pyramid_ratio > 0, "lr and pyramid_ratio must be positive.")
-        require(lr_decay is None or 0 < lr_decay <= 1, "lr_decay must be above 0 and at most 1.")
-        require(focus is None or focus > 0, f"focus must be positive or null, not {focus}.")
-        require(max_refined > 1, "max_refined must be 2 or more. Or set --model.refine false.")
-        self.prior = registry.build("priors", prior)
-        # The encoder infers these. A backbone's latents are given, and come before them.
-        self.inferred = n_components if backbone is None else free_latents
-        self.prior.resize(self.inferred)
-        self.analytic = kind.analytic and registry.build("activations", activation).analytic
-        self.activation, self.network, self.n_components = activation, network, n_components
-        self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
-        self.pyramid_ratio, self.focus, self.flip = pyramid_ratio, focus, flip
-        self.colour_weight, self.kl_surge = colour_weight, kl_surge
-        self.backbone, self.backbone_size = backbone, backbone_size
-        self.refine, self.max_refined, self.max_depth = refine, max_refined, max_depth
-        self.lr, self.lr_decay, self.weight_decay = lr, lr_decay, weight_decay
-        self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.compiles = compile
-        self.refinement: Refinement | None = None
-        self.pretrained: Pretrained | None = None
-        self._compiled: Callable[..., dict[str, Tensor]] | None = None
-        self.known_scores = KnownScores()
-
-    # Building
+    _compiled: Callable[..., dict[str, Tensor]] | None = None
 
     def prepare(self, data: Data) -> None:
         require(
@@ -182,60 +106,24 @@ class VAE(Model):
 
     def _features(self, backbone: Backbone, images: np.ndarray) -> Features:
         features = Features(backbone, images, self.trainer.strategy.root_device)
-        features.share_out(self.trainer)
+        features.share_out(self.trainer.global_rank, self.trainer.world_size)
+        self.trainer.strategy.barrier()
         backbone.release()
         return features
 
-    def build(self, structure: dict[str, Any]) -> None:
-        pretrained = structure.get("pretrained")
-        require(
-            (pretrained is None) == (self.backbone is None),
-            "A run with a backbone and one without cannot continue each other.",
-        )
-        # One that is kept still knows the data's features when the best weights are restored.
-        if pretrained and not (self.pretrained and self.pretrained.structure() == pretrained):
-            self.pretrained = Pretrained(**pretrained)
-        shape, k = structure["shape"], self.given + self.inferred
-        kind = registry.resolve("networks", self.network)
-        self.net = kind(shape, k, self.widths, self.activation, self.dense)
-        self.net.to(memory_format=self.layout)
-        self.observed = Pixels(
-            shape,
-            mse_weight=self.mse_weight,
-            pyramid_weight=self.pyramid_weight,
-            pyramid_ratio=self.pyramid_ratio,
-            focus=self.focus,
-            colour_weight=self.colour_weight,
-            flip=self.flip and not pretrained,  # A mirror image has other features.
-            layout=self.layout,
-        )
-        flow = structure.get("refinement")
-        self.refinement = Refinement.empty(k, flow) if flow else None
-        self.findings = dict(structure.get("findings", {}))
-
-    def structure(self) -> dict[str, Any]:
-        flow = self.refinement.flow.structure() if self.refinement else None
-        structure = {"shape": list(self.net.shape), "refinement": flow, "findings": self.findings}
-        return structure | ({"pretrained": self.pretrained.structure()} if self.pretrained else {})
-
-    @property
-    def given(self) -> int:
-        """How many of the first latents come from a backbone."""
-        return self.pretrained.components if self.pretrained else 0
-
-    def second_step(self, data: Data, earlier: Model | None = None) -> Stage | None:
+    def second_step(self, data: Data, earlier: FittedModel | None = None) -> None:
         if before := getattr(earlier, "pretrained", None):  # The sources will be matched to its.
             before.remember(before.features(data.observations.values, self.device))
         chosen = to_unmix(self, data) if self.refine else None
         if chosen is None:
-            return None
-        return unmixing_stage(
+            return
+        self.refinement = unmixed(
             *chosen,
-            partial(setattr, self, "refinement"),
             max_depth=self.max_depth,
             kinked=bool(self.prior.kinks),
             earlier=getattr(earlier, "refinement", None),
         )
+        self.to(self.device)
 
     @torch.no_grad()
     def finish(self, data: Data) -> None:
@@ -252,54 +140,6 @@ class VAE(Model):
             }
         elif len(data.rows["train"]) > 1:
             self.findings |= usage(self, data)
-
-    # Using
-
-    def posterior(self, x: Tensor) -> Posterior:
-        """The posterior of images `(b, C, H, W)` with values from 0 to 255."""
-        require(
-            x.shape[1:] == self.net.shape,
-            f"The model takes images of (channels, height, width) {self.net.shape}, not "
-            f"{tuple(x.shape[1:])}. Set --data.image_size and --data.channels as in its run.",
-        )
-        return self._posterior(self.net.encode(self.observed.scaled(x)))
-
-    def _posterior(self, encoded: tuple[Tensor, Tensor]) -> Posterior:
-        return Posterior(self.prior, *(part[:, self.given :].float() for part in encoded))
-
-    def latents(self, x: Tensor) -> Tensor:
-        """What the decoder takes, `(b, k)`: the latents before the second step."""
-        z = self.posterior(x).median
-        return torch.cat([self.pretrained(x), z], dim=1) if self.pretrained else z
-
-    def encode(self, x: Tensor) -> Tensor:
-        z = self.latents(x)
-        return self.refinement(z).float() if self.refinement else z
-
-    def decode(self, z: Tensor) -> Tensor:
-        z = self.refinement.inverse(z) if self.refinement else z
-        return self.observed.unscaled(self.net.decode(z.float()))
-
-    def sample_latents(self, n: int) -> Tensor:
-        if self.refinement:
-            return self.refinement.sample(n).float()
-        z = self.prior.sample((n, self.inferred)).to(self.device, torch.float32)
-        return torch.cat([torch.randn(n, self.given).to(z), z], dim=1) if self.given else z
-
-    def theory(self) -> Theory:
-        if "collapsed" in self.findings:
-            return Theory("no guarantee", "its latents have collapsed")
-        flow = self.refinement.flow if self.refinement else None
-        if self.pretrained:
-            return features_theory(flow)
-        return latents_theory(self.prior, self.analytic, flow)
-
-    def summary(self) -> dict[str, Any]:
-        if not self.refinement:
-            return super().summary()
-        flow = self.refinement.flow.summary()
-        chosen = {f"refinement_{name}": flow[name] for name in ("depth", "prior")}
-        return {**self.findings, "refined_sources": self.refinement.active, **chosen}
 
     # Training
 
@@ -341,8 +181,9 @@ class VAE(Model):
             f"A VAE cannot use --trainer.precision {self.trainer.precision}. "
             "Choose 32-true, bf16-mixed or 16-mixed.",
         )
-        if self.pretrained:
-            images = self.trainer.datamodule.observations.values  # type: ignore[attr-defined]
+        self.known_scores = KnownScores()
+        if self.pretrained and (stage == "fit" or self._has_datamodule):
+            images = self.data.observations.values
             self.pretrained.remember(self._features(self.pretrained.backbone, images))
 
     def configure_optimizers(self) -> Any:
@@ -350,17 +191,19 @@ class VAE(Model):
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
         # A batch n times as large has 1/√n of the gradient noise, so Adam may step √n as far.
-        n = self.trainer.datamodule.batch_scale  # type: ignore[attr-defined]
+        n = self.data.batch_scale
         lr = self.lr * n**0.5
-        adam = torch.optim.AdamW(learned, lr, weight_decay=self.weight_decay, fused=fused)
-        self._kl_warm_up = 1.0
-        if self.lr_decay is not None:
-            return [adam], [torch.optim.lr_scheduler.ExponentialLR(adam, self.lr_decay)]
-        total = self.trainer.estimated_stepping_batches
+        adamw = partial(torch.optim.AdamW, lr=lr, weight_decay=self.weight_decay, fused=fused)
+        optimizer = (self.make_optimizer or adamw)(learned)
+        total = self.trainer.estimated_stepping_batches if self.lr_decay is None else 0
         schedule = Schedule(total if total > 0 else float("inf"), n)
-        self._kl_warm_up = schedule.kl_warm_up
-        scheduler = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: schedule.rate_share(step))
-        return [adam], [{"scheduler": scheduler, "interval": "step"}]
+        self._kl_warm_up = schedule.kl_warm_up if self.lr_decay is None else 1.0
+        if self.make_scheduler is not None:
+            return self.scheduled(optimizer)
+        if self.lr_decay is not None:
+            return [optimizer], [ExponentialLR(optimizer, self.lr_decay)]
+        scheduler = LambdaLR(optimizer, lambda step: schedule.rate_share(step))
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
     def on_train_start(self) -> None:
         # Both describe weights that are about to change.
@@ -370,6 +213,7 @@ class VAE(Model):
         self._compiled = torch.compile(self.losses) if self.compiles else None
 
     def on_train_end(self) -> None:
+        super().on_train_end()
         self._compiled, self._known = None, None
 
     def on_train_epoch_start(self) -> None:
@@ -379,7 +223,9 @@ class VAE(Model):
         x, key = batch["x"], [generator().initial_seed(), self.current_epoch, batch_idx]
         uniform = self._uniform(key, len(x), self.global_rank, self.trainer.world_size)
         x = self.observed.random_view(x, uniform[:, -1])
-        given = None if self._known is None else self._known[batch["index"]]
+        given = None
+        if self.pretrained and self._known is not None:
+            given = self._known[batch["index"]] if self._has_datamodule else self.pretrained(x)
         terms = (self._compiled or self.losses)(x, uniform[:, :-1], given)
         sums = [terms[name].detach().sum() for name in ("loss", "reconstruction", "kl")]
         self._sums, self._rows = self._sums + torch.stack(sums), self._rows + len(x)
@@ -398,7 +244,8 @@ class VAE(Model):
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         """Log the loss and its terms. An image's noise is the same at every evaluation."""
         x, stage = batch["x"], self._split
-        uniform = self._uniform([int(batch["index"][0])], len(x))[:, :-1]
+        first = int(batch["index"][0]) if self._has_datamodule else batch_idx
+        uniform = self._uniform([first], len(x))[:, :-1]
         terms = self.losses(x, uniform, self.pretrained(x) if self.pretrained else None)
         self._nats, self._scored = self._nats + terms["kl"].sum(0), self._scored + len(x)
         terms["kl"] = terms["kl"].sum(1)
@@ -406,7 +253,7 @@ class VAE(Model):
             self.log(f"{stage}_{name}", terms[name].mean(), batch_size=len(x))
         z = self.refinement(terms["latents"]) if self.refinement else terms["latents"]
         self.log_mcc(stage, z, batch)
-        attributes = self.trainer.datamodule.observations.attributes  # type: ignore[attr-defined]
+        attributes = self.data.observations.attributes if self._has_datamodule else None
         self.known_scores.update(z, batch, attributes, quick=self.trainer.state.fn == "fit")
 
     def on_validation_epoch_start(self) -> None:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from nica_lightning.flow.networks.dense import square
-from nica_lightning.flow.sources.dynamics import Dynamics
+from nica_lightning.flow.sources.dynamics import SourceModel
 from nica_lightning.layers.rows import Rows
-from nica_lightning.layers.step import Layer, Pass
+from nica_lightning.layers.step import Pass, Step
 from nica_lightning.priors import Prior
 from nica_lightning.priors.loss import prior_loss
 from nica_lightning.search import settings
@@ -38,8 +38,8 @@ class Likelihood:
 
     def __init__(
         self,
-        layers: Sequence[Layer],
-        source_model: Prior | Dynamics,
+        layers: Sequence[Step],
+        source_model: Prior | SourceModel,
         rows: Rows,
         ranks: Ranks,
         width: float = 0.0,
@@ -100,13 +100,15 @@ class Likelihood:
         return Derivatives(loss, [step.y for step in passes], by_output, by_weight)
 
 
-def outputs(layers: Sequence[Layer], rows: Rows) -> Tensor:
+def outputs(layers: Sequence[Step], rows: Rows) -> Tensor:
     """`rows` after `layers`, `(n, channels)`."""
     weights, parts = [layer.weight.data for layer in layers], chunks(rows, rows.x.shape[1])
     return torch.cat([_forward(layers, weights, part)[-1].y for part in parts], dim=1).T
 
 
-def log_likelihoods(layers: Sequence[Layer], source_model: Prior | Dynamics, rows: Rows) -> Tensor:
+def log_likelihoods(
+    layers: Sequence[Step], source_model: Prior | SourceModel, rows: Rows
+) -> Tensor:
     """Each row's exact log-likelihood `(n,)`, given the rows before it."""
     more, prior = source_model.as_layers()
     layers, parts = [*layers, *more], []
@@ -124,7 +126,7 @@ def chunks(rows: Rows, values_per_row: int) -> list[Rows]:
 
 
 def _forward(
-    layers: Sequence[Layer], weights: Sequence[Tensor], rows: Rows, scores: Scores = "none"
+    layers: Sequence[Step], weights: Sequence[Tensor], rows: Rows, scores: Scores = "none"
 ) -> list[Pass]:
     passes: list[Pass] = []
     for layer, weight in zip(layers, weights, strict=False):

@@ -18,7 +18,7 @@ from nica_lightning.flow.surfaces.curved import Curved
 from nica_lightning.flow.surfaces.kinds import build_surface
 from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.search import settings
-from nica_lightning.search.stretches import by_stretch, mean_gain
+from nica_lightning.search.stretches import by_stretch, clear_gain, mean_gain
 from nica_lightning.search.surfaces import evidence, variational
 from nica_lightning.search.surfaces.factors import is_testable
 
@@ -120,12 +120,11 @@ class SurfaceSearch:
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
         final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
         if len(final["test"]) > 1:
-            mean, error = mean_gain(final["test"], linear["test"])
-            if mean < 0:
+            gains = clear_gain(final["val"] + final["test"], linear["val"] + linear["test"])
+            if not gains["nonlinearity_helped"]:
                 self.findings = {"depth_refused": "test_rows"}
                 return None
-            self.findings |= {"gain_over_linear": mean, "gain_over_linear_se": error}
-            self.findings["nonlinearity_helped"] = mean > 2 * error
+            self.findings |= gains
         surface = restored(final, self.channels)
         assert isinstance(surface, Curved)
         surface.fit_tails(torch.cat([self.x["train"], self.x["val"]]))

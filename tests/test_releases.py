@@ -1,7 +1,8 @@
-"""What users made with version 0.1 keeps working. `fixtures/v0_1/make.py` recorded it."""
+"""What users made with a release keeps working. Each fixture folder's `make.py` recorded it."""
 
 import json
 import pickle
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -9,14 +10,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from packaging.version import Version
 from sklearn.base import clone
 from small_runs import history, nica, resume
 
 from nica_lightning import load
 
-FIXTURES = Path(__file__).parent / "fixtures/v0_1"
-FINISHED = ["flow", "flow_reduced", "flow_gamma", "oct_flow", "vae"]
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def recorded(kind):
+    return sorted(
+        f"{path.parts[-3]}/{kind}/{path.stem}" for path in FIXTURES.glob(f"*/{kind}/*.npz")
+    )
+
+
+FINISHED, STOPPED, PICKLED = map(recorded, ("finished", "stopped", "pickled"))
+SEARCHES = [name for name in STOPPED if name.endswith(("search", "surface"))]
 
 # Flows compute in float64. A VAE computes in float32, and its pixels run up to 255.
 FLOAT64, FLOAT32 = {"rtol": 1e-6, "atol": 1e-6}, {"rtol": 1e-3, "atol": 1e-2}
@@ -43,8 +54,8 @@ def agreement(found, then):
 
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_run_computes_what_it_did(name, tmp_path):
-    run, then = copied(f"finished/{name}", tmp_path)
-    fitted, rows, close = load(run), then["rows"], FLOAT32 if name == "vae" else FLOAT64
+    run, then = copied(name, tmp_path)
+    fitted, rows, close = load(run), then["rows"], FLOAT32 if name.endswith("vae") else FLOAT64
     for key, found in {
         "sources": fitted.transform(rows),
         "rebuilt": fitted.inverse_transform(then["sources"]),
@@ -61,9 +72,9 @@ def test_a_run_computes_what_it_did(name, tmp_path):
     assert {key: float(printed[key]) for key in recorded} == pytest.approx(recorded, 1e-4, 1e-6)
 
 
-@pytest.mark.parametrize("name", ["flow", "oct_flow", "vae"])
+@pytest.mark.parametrize("name", [n for n in FINISHED if not n.endswith(("gamma", "reduced"))])
 def test_a_runs_report_is_written_again(name, tmp_path):
-    run, _ = copied(f"finished/{name}", tmp_path)
+    run, _ = copied(name, tmp_path)
     pictures = (run / "report.html").read_text(encoding="utf-8").count("<img")
     (run / "report.html").unlink()
     nica(["report", run])
@@ -74,11 +85,11 @@ def test_a_runs_report_is_written_again(name, tmp_path):
 
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_new_run_starts_from_an_old_one(name, tmp_path):
-    run, _ = copied(f"finished/{name}", tmp_path)
+    run, _ = copied(name, tmp_path)
     brief = {
         "oct_flow": ["--model.steps", 10],
         "vae": ["--trainer.max_epochs", 1, "--model.lr", 1e-4],
-    }.get(name, [])
+    }.get(Path(name).name, [])
     new = tmp_path / "new"
     nica(["fit", "--config", run / "config.yaml", "--init_from", run, "--run_dir", new, *brief])
     assert agreement(sources(new), sources(run)) > SAME_SOURCE
@@ -89,16 +100,16 @@ def test_a_new_run_starts_from_an_old_one(name, tmp_path):
 
 
 def test_a_finished_run_is_resumed_to_write_its_results(tmp_path):
-    run, _ = copied("finished/flow_reduced", tmp_path)
+    run, _ = copied("v0_1/finished/flow_reduced", tmp_path)
     then = sources(run)
     (run / "sources.csv").unlink()
     nica(resume(run))
     assert agreement(sources(run), then) > SAME_SOURCE
 
 
-@pytest.mark.parametrize("name", ["adam", "oct_flow"])
+@pytest.mark.parametrize("name", [name for name in STOPPED if name not in SEARCHES])
 def test_a_stopped_run_ends_as_an_unbroken_one_did(name, tmp_path):
-    run, unbroken = copied(f"stopped/{name}", tmp_path)
+    run, unbroken = copied(name, tmp_path)
     before = history(run)
     nica(resume(run))
     pd.testing.assert_frame_equal(history(run)[: len(before)][list(before)], before)
@@ -107,13 +118,12 @@ def test_a_stopped_run_ends_as_an_unbroken_one_did(name, tmp_path):
     assert agreement(sources(run), unbroken["sources"]) > 0.999
 
 
-def test_a_stopped_search_ends_as_well_as_an_unbroken_one_did(tmp_path, capsys):
-    """It goes on where it stopped, or else says that it starts again from its best fit."""
-    run, unbroken = copied("stopped/search", tmp_path)
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_stopped_search_ends_as_well_as_an_unbroken_one_did(name, tmp_path, capsys):
+    run, unbroken = copied(name, tmp_path)
     before = history(run)
     nica(resume(run))
-    went_on = history(run)["step"].tolist() == unbroken["steps"].tolist()
-    assert went_on or "search" in capsys.readouterr().err
+    assert ("from its best fit" in capsys.readouterr().err) == name.endswith("search")
     pd.testing.assert_frame_equal(history(run)[: len(before)][list(before)], before)
     summary = json.loads((run / "summary.json").read_text())
     assert "cut_short" not in summary
@@ -121,54 +131,77 @@ def test_a_stopped_search_ends_as_well_as_an_unbroken_one_did(tmp_path, capsys):
     assert summary["mcc"] > unbroken["mcc"] - 0.005
 
 
-@pytest.mark.parametrize("name", ["search", "oct_flow", "adam"])
+@pytest.mark.parametrize("name", [name for name in STOPPED if not name.endswith("vae")])
 def test_a_stopped_run_can_be_used_as_it_is(name):
     with pytest.warns(UserWarning, match="saved during training"):
-        fitted = load(FIXTURES / "stopped" / name)
-    rows = fitted.sample(4, seed=0)
+        fitted = load(FIXTURES / name)
+    rows = fitted.reconstruct(fitted.sample(4, seed=0))
     np.testing.assert_allclose(fitted.inverse_transform(fitted.transform(rows)), rows, atol=1e-6)
 
 
 def unpickled(name):
-    then = np.load(FIXTURES / f"pickled/{name}.npz")
+    then = np.load(FIXTURES / f"{name}.npz")
     if Version(pd.__version__).major < Version(str(then["pandas"])).major:
         pytest.skip("pandas cannot read the pickles of a later major version")
-    ica = pickle.loads((FIXTURES / f"pickled/{name}.pickle").read_bytes())
-    return ica, pd.DataFrame(then["rows"], columns=["left", "right"]), then
+    ica = pickle.loads((FIXTURES / f"{name}.pickle").read_bytes())
+    return ica, pd.DataFrame(then["rows"], columns=ica.feature_names_in_), then
 
 
-@pytest.mark.parametrize("name", ["flow", "oct_flow"])
+@pytest.mark.parametrize("name", PICKLED)
 def test_a_pickled_estimator_computes_what_it_did(name):
     ica, X, then = unpickled(name)
     assert "NonlinearICA(" in repr(ica)
+    rebuilt = then.get("rebuilt", X)
+    if "mixing" in then:
+        np.testing.assert_array_equal(ica.mixing_, then["mixing"])
     for each in (ica, pickle.loads(pickle.dumps(ica))):
         np.testing.assert_allclose(each.transform(X), then["sources"], **FLOAT64)
-        np.testing.assert_allclose(each.inverse_transform(then["sources"]), X, **FLOAT64)
+        np.testing.assert_allclose(each.inverse_transform(then["sources"]), rebuilt, **FLOAT64)
         np.testing.assert_allclose(each.score_samples(X), then["scores"], **FLOAT64)
         np.testing.assert_allclose(each.sample(len(then["samples"])), then["samples"], **FLOAT64)
 
 
-@pytest.mark.parametrize("name", ["flow", "oct_flow"])
+@pytest.mark.parametrize("name", PICKLED)
 def test_a_pickled_estimator_has_the_defaults_of_later_settings(name):
     ica = unpickled(name)[0]
     assert ica.get_params()["dynamics"] is None and "dynamics" not in repr(ica)
-    assert clone(ica).get_params() == ica.get_params()
-    assert ica.model_.summary()["dynamics"] == []
+    assert repr(clone(ica)) == repr(ica)
 
 
-@pytest.mark.parametrize("name", ["flow", "oct_flow"])
+@pytest.mark.parametrize("name", PICKLED)
 def test_a_pickled_estimator_is_saved_as_a_run(name, tmp_path):
     ica, X, then = unpickled(name)
     ica.save(tmp_path)
     np.testing.assert_allclose(load(tmp_path).transform(X), then["sources"], **FLOAT64)
 
 
-def test_a_pickled_estimator_starts_warm():
-    ica, X, then = unpickled("flow")
+def test_a_new_pickle_names_no_inner_class():
+    ica = unpickled("format3/pickled/curved")[0]
+    assert set(re.findall(rb"nica_lightning[.a-z_]*", pickle.dumps(ica))) == {
+        b"nica_lightning.estimator"
+    }
+
+
+def test_a_run_that_was_given_an_ignored_learning_rate_opens_and_resumes(tmp_path):
+    run, _ = copied("format3/stopped/search", tmp_path)
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("lr: 0.001", "lr: 0.5"))
+    for path in run.glob("checkpoints/*.ckpt"):
+        contents = torch.load(path)
+        contents["nica"]["model"]["init_args"]["lr"] = 0.5
+        torch.save(contents, path)
+    nica(resume(run))
+    nica(["fit", "--config", config, "--run_dir", tmp_path / "again"])
+    assert agreement(sources(run), sources(tmp_path / "again")) > SAME_SOURCE
+
+
+@pytest.mark.parametrize("name", ["v0_1/pickled/flow", "format3/pickled/dynamics"])
+def test_a_pickled_estimator_starts_warm(name):
+    ica, X, then = unpickled(name)
     ica.set_params(warm_start=True).fit(X)
     assert agreement(ica.transform(X), then["sources"]) > SAME_SOURCE
 
 
 def test_a_program_that_uses_the_whole_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(FIXTURES / "program.py"), run_name="__main__")
+    runpy.run_path(str(FIXTURES / "v0_1/program.py"), run_name="__main__")

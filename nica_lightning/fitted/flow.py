@@ -1,0 +1,298 @@
+"""The flows as plain torch."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from nica_lightning import registry
+from nica_lightning._support.errors import NicaError, require, warn
+from nica_lightning.activations.learned import LearnedMap
+from nica_lightning.fitted.model import FittedModel
+from nica_lightning.flow.density import Density
+from nica_lightning.flow.networks import flow_network
+from nica_lightning.flow.networks.dense import flow_activation
+from nica_lightning.flow.scaling import Scaling
+from nica_lightning.flow.surfaces.base import KINDS, Surface
+from nica_lightning.flow.surfaces.kinds import build_surface
+from nica_lightning.flow.surfaces.projection import Projection
+from nica_lightning.flow.theory import Theory
+from nica_lightning.registry import Spec
+
+ADAM_RATE = 1e-3
+_MOST_DRAWS_PER_SAMPLE = 1000
+_CHUNK_VALUES = 16_000_000  # Outside training, a wide table goes through in fewer rows at once.
+_NEED_FISHER = (
+    "need the default flow: the learned activation, a dense or linear network and no fixed depth."
+)
+_DEFAULT_WEIGHT = 10.0
+# These networks are function classes of their own, and need no penalty to be one.
+_OWN_CLASSES = ("linear", "conformal", "volume_preserving")
+
+
+def ignored_by_search(setting: str) -> str:
+    """The message for a `setting` that only Adam heeds."""
+    return (
+        f"{setting} is for Adam, and the default solver would ignore it. Leave it out, or add "
+        "--model.solver adam."
+    )
+
+
+class FittedFlow(FittedModel):
+    """`Flow`, which describes the arguments, without its training.
+
+    Attributes:
+        by_solver: It is fitted by a solver, one round an epoch, and not by Adam on minibatches.
+    """
+
+    scaling: Scaling
+    surface: Surface | None
+    density: Density
+    evidence: list[dict[str, Any]]
+    held_out: list[float]
+    """The test rows' mean log-likelihood by stretch, from before the model was fitted to them."""
+
+    def __init__(
+        self,
+        prior: Spec = "auto",
+        activation: Spec = "learned",
+        network: str = "dense",
+        n_components: int | Literal["auto"] | None = None,
+        max_depth: int = 8,
+        solver: Literal["auto", "fisher", "adam"] = "auto",
+        depth: int | None = None,
+        lr: float = ADAM_RATE,
+        plateau: bool = False,
+        standardize: bool = True,
+        dynamics: Spec | None = None,
+        layer: Spec | None = None,
+    ) -> None:
+        super().__init__()
+        require(
+            n_components in (None, "auto")
+            or (not isinstance(n_components, str) and n_components > 0),
+            f"n_components must be 1 or more, or auto, not {n_components!r}.",
+        )
+        require(max_depth >= 0 and (depth or 0) >= 0, "depth and max_depth must be 0 or more.")
+        require((depth or 0) <= max_depth, f"depth is {depth}: raise max_depth, now {max_depth}.")
+        require(lr > 0, f"lr must be positive, not {lr}.")
+        if prior != "auto":
+            registry.build("priors", prior)
+        self.prior, self.activation, self.network = prior, activation, network
+        self.n_components, self.max_depth = n_components, max_depth
+        self.depth = min(flow_network(network).default_depth, max_depth) if depth is None else depth
+        self.lr, self.plateau, self.standardize = lr, plateau, standardize
+        self.dynamics = dynamics
+
+        learned = isinstance(flow_activation(activation, 1), LearnedMap)
+        can_grow = learned and network in ("dense", "linear") and depth is None
+        require(
+            can_grow or solver != "fisher",
+            "The fisher solver needs the learned activation in a dense or linear network, and "
+            "chooses the depth itself. Use --model.solver adam.",
+        )
+        self.by_solver = can_grow and solver != "adam"
+        if dynamics not in (None, "auto", "none"):
+            registry.build("dynamics", dynamics)
+        if layer is not None:
+            registry.build("layers", layer)
+        self.layer = layer
+        require(dynamics in (None, "none") or self.searches, f"Dynamics {_NEED_FISHER}")
+        require(layer is None or self.searches, f"Further layers {_NEED_FISHER}")
+        require(n_components != "auto" or self.searches, f"Choices of n_components {_NEED_FISHER}")
+        for name, given in (("lr", lr != ADAM_RATE), ("plateau", plateau)):
+            require(not (given and self.searches), ignored_by_search(f"--model.{name}"))
+
+    @property
+    def searches(self) -> bool:
+        """Whether the solver chooses the model's form."""
+        return self.by_solver
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.searches
+
+    @property
+    def reduces(self) -> bool:
+        return self.n_components is not None or (self.built and self.surface is not None)
+
+    @property
+    def keeps_geometry(self) -> bool:
+        """Whether all columns must be scaled alike."""
+        return flow_network(self.network).keeps_geometry
+
+    # Building
+
+    def build(self, structure: dict[str, Any]) -> None:
+        layout = dict(structure)
+        (columns,), kept, sources = layout.pop("shape"), layout.pop("kept"), layout.pop("sources")
+        layout.setdefault("prior", self.prior)  # One without a name is not saved.
+        self.findings = dict(layout.pop("findings", {}))
+        self.evidence = list(layout.pop("evidence", []))
+        self.held_out = list(layout.pop("held_out", []))
+        self.scaling = (Projection if layout.pop("projected", False) else Scaling)(columns, kept)
+        self.chunk_rows = min(FittedModel.chunk_rows, _CHUNK_VALUES // columns)
+        surface = layout.pop("surface", None)
+        self.surface = build_surface(kept, **surface).double() if surface else None
+        channels = sources if surface else kept
+        self.density = Density(channels, sources, self.network, self.activation, **layout).double()
+
+    def structure(self) -> dict[str, Any]:
+        return {
+            "shape": [len(self.scaling.shift)],
+            "kept": len(self.scaling.scale),
+            "projected": isinstance(self.scaling, Projection),
+            "surface": self.surface.layout if self.surface else None,
+            "sources": self.density.sources,
+            "findings": self.findings,
+            "evidence": self.evidence,
+            "held_out": self.held_out,
+            **self.density.layout,
+        }
+
+    # Using
+
+    def scaled(self, x: Tensor) -> Tensor:
+        """Rows in the data's units as the density takes them."""
+        x = self.scaling(x)
+        return (self.surface.encode(x) if self.surface else x).to(self.density.dtype)
+
+    def unscaled(self, z: Tensor, noisy: bool = False) -> Tensor:
+        """The inverse of `scaled`, with fresh noise or without any."""
+        x = self.scaling.inverse(self.surface.decode(z, noisy) if self.surface else z)
+        projection = self.scaling if isinstance(self.scaling, Projection) else None
+        return x + projection.sample_rest(len(x)) if noisy and projection else x
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.density(self.scaled(x))[0]
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.unscaled(self.density.inverse(z.to(self.density.dtype)))
+
+    def log_prob(self, x: Tensor, quick: bool = False) -> Tensor:
+        """The log-density `(n,)` of rows in the data's own units.
+
+        On a curved surface it is a lower bound, and a looser one if `quick`.
+        """
+
+        def of_coordinates(z: Tensor) -> Tensor:
+            return self.density.log_prob(z.to(self.density.dtype))
+
+        scaled, rest = self.scaling(x), self.scaling.logdet
+        if isinstance(self.scaling, Projection):
+            rest = rest + self.scaling.log_rest(x)
+        if self.surface is None:
+            return of_coordinates(scaled) + rest
+        return self.surface.log_prob(scaled, of_coordinates, quick) + rest
+
+    def sample_latents(self, n: int) -> Tensor:
+        draws = self.density.prior.sample((n, self.density.sources))
+        return draws.to(self.device, self.density.dtype)
+
+    @torch.no_grad()
+    def sample(self, n: int) -> Tensor:
+        """`n` new rows. Draws with no preimage are rejected, with a warning that gives the rate."""
+        kept, found, drawn = [], 0, 0
+        while found < n:
+            if drawn > _MOST_DRAWS_PER_SAMPLE * (found + 10):
+                raise NicaError(
+                    f"Only {found} of {drawn} draws have a preimage under this flow. "
+                    "Fit one whose activation is onto, such as learned or leaky_tanh."
+                )
+            size = min(max(n - found, drawn), self.chunk_rows)
+            rows = self.density.inverse(self.sample_latents(size), noisy=True)
+            kept.append(rows[rows.isfinite().all(1)])
+            found, drawn = found + len(kept[-1]), drawn + size
+        if found < drawn:
+            warn(f"Rejected {1 - found / drawn:.2%} of the draws, which have no preimage.")
+        return self.unscaled(torch.cat(kept)[:n], noisy=True)
+
+    def theory(self) -> Theory:
+        curved = self.depth_in_use > self.density.depth
+        theory = self.density.theory(curved)
+        return theory.provided(", as far as the noise is small") if curved else theory
+
+    @property
+    def depth_in_use(self) -> int:
+        """The nonlinear blocks of the surface and the density together."""
+        return self.density.depth + (self.surface.depth if self.surface else 0)
+
+    def summary(self) -> dict[str, Any]:
+        prior = self.density.layout["prior"]
+        summary = {
+            "depth": self.depth_in_use,
+            "prior": registry.split(prior)[0] if isinstance(prior, str | dict) else repr(prior),
+            "dynamics": list(self.density.dynamics.names) if self.density.dynamics else [],
+            "normalised": self.density.network.onto,
+            **self.findings,
+        }
+        if self.surface is not None:
+            summary["surface"] = KINDS[self.surface.depth]
+            summary["score_is_bound"] = not self.surface.exact
+        if evidence := self.evidence + summary.get("n_components_evidence", []):
+            summary["n_components_evidence"] = evidence
+        return summary
+
+
+class FittedOCTFlow(FittedFlow):
+    """`OCTFlow`, which describes the arguments, without its training."""
+
+    def __init__(
+        self,
+        oct_weight: float | None = None,
+        prior: Spec = "learned",
+        activation: Spec = "learned",
+        network: str = "residual",
+        n_components: int | None = None,
+        max_depth: int = 8,
+        depth: int | None = None,
+        ramp: float = 0.7,
+        steps: int = 1000,
+        lr: float = 0.02,
+        standardize: bool = True,
+    ) -> None:
+        super().__init__(
+            prior="learned" if prior == "auto" else prior,
+            activation=activation,
+            network=network if max_depth else "linear",
+            n_components=n_components,
+            max_depth=max_depth,
+            depth=depth,
+            lr=lr,
+            standardize=standardize,
+        )
+        if oct_weight is None:
+            oct_weight = 0.0 if self.network in _OWN_CLASSES else _DEFAULT_WEIGHT
+        require(0 <= oct_weight < math.inf, f"oct_weight must be 0 or more, not {oct_weight}.")
+        require(0 <= ramp <= 1, f"ramp is a share of the steps, from 0 to 1, not {ramp}.")
+        require(steps > 0, f"steps must be 1 or more, not {steps}.")
+        self.oct_weight, self.ramp, self.steps = float(oct_weight), ramp, steps
+        self.by_solver = True
+
+    @property
+    def searches(self) -> bool:
+        return False
+
+    @property
+    def keeps_geometry(self) -> bool:
+        return True
+
+    def build(self, structure: dict[str, Any]) -> None:
+        require(
+            not (structure.get("front") or structure.get("back") or structure.get("dynamics")),
+            "An OCT flow cannot continue a flow that distorts each column or has dynamics. "
+            "Start from an OCT flow's run, or leave --init_from out.",
+        )
+        super().build(structure)
+
+    def theory(self) -> Theory:
+        theory = super().theory()
+        linear = self.network in ("linear", "dense") and not self.density.depth
+        if linear or self.network == "conformal" or not self.oct_weight:
+            return theory
+        return Theory(
+            "locally only",
+            "an orthogonal coordinate transform has no smooth deformation that keeps the data's "
+            "distribution and its own boundary, but distant solutions may exist",
+        )
