@@ -141,9 +141,12 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
             model, data, seed=seed, init_from=earlier, progress=bool(self.verbose), **options
         )
         self.__dict__ = draft.__dict__
-        self.model_, self.summary_ = model, result.summary
-        self.history_, self.n_components_ = pd.DataFrame(result.history), len(model.order)
-        self._profile, self._groups = Profile.of_training(data), None
+        self.model_ = model
+        self.summary_ = result.summary
+        self.history_ = pd.DataFrame(result.history)
+        self.n_components_ = len(model.order)
+        self._profile = Profile.of_training(data)
+        self._groups = None
         self._keep(loadings_of(model, probe_rows(data)))
         return self
 
@@ -155,7 +158,8 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         """The rows `(n, m)` that have the sources `X`, `(n, k)`."""
         fitted = self._fitted()
         sources = check_array(unmasked(X), dtype=np.float64, ensure_all_finite="allow-nan")
-        names, k = source_names(self.n_components_), self.n_components_
+        names = source_names(self.n_components_)
+        k = self.n_components_
         require(sources.shape[1] == k, f"X has {sources.shape[1]} sources, but the model has {k}.")
         if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
             sources = sources[:, X.columns.get_indexer(pd.Index(names))]
@@ -171,7 +175,8 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         `drop_like` names columns or channels of `X` that record an artefact, such as an EOG lead.
         The sources that hold it are dropped too.
         """
-        fitted, part = self._fitted(), self._fitted_part(X)
+        fitted = self._fitted()
+        part = self._fitted_part(X)
         given = self._observations(part)
         rows = fitted.checked(self._without_codes(given))
         dropped = indices(self.model_, drop, fitted.groups)
@@ -192,7 +197,8 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
         ica = self._fitted().to_mne(info)
-        ica.n_iter_, ica.n_samples_ = self.n_iter_, self.summary_["n_rows"]
+        ica.n_iter_ = self.n_iter_
+        ica.n_samples_ = self.summary_["n_rows"]
         return ica
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
@@ -200,7 +206,8 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
 
         It is a lower bound where `summary_["score_is_bound"]` says so.
         """
-        fitted, values = self._fitted(), self._without_codes(self._observations(X)).values
+        fitted = self._fitted()
+        values = self._without_codes(self._observations(X)).values
         if fitted.profile:  # Rows of another kind are not refused, since their score tells.
             fitted.profile.warn_if_far(values, fitted.columns, is_linear(fitted.model))
         if not self.summary_["normalised"]:
@@ -228,9 +235,11 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         halves and all of it again. The result's `attrs` hold the rest of what `nica stability`
         finds, such as the `groups` of sources that belong together.
         """
-        model, data = self._fitted().model, self._data(X, condition)
+        model = self._fitted().model
+        data = self._data(X, condition)
         data.settled = True
-        seed, options = seed_of(self.random_state), device_options(self.device)
+        seed = seed_of(self.random_state)
+        options = device_options(self.device)
         trust = assess(model, data, refits, seed, bool(self.verbose), **options)
         self._groups = {group["name"]: group["sources"] for group in trust["groups"]}
         table = pd.DataFrame(trust["sources"])[["source", "stability", "reliable"]]
@@ -245,7 +254,9 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         Given the data that was fitted, with its `condition` if it had one, the folder also keeps a
         copy of it, which `nica stability` needs, and `sources.csv`.
         """
-        fitted, signals, given = self._fitted(), self._signals(), None
+        fitted = self._fitted()
+        signals = self._signals()
+        given = None
         require(
             X is not None or condition is None, "A condition is saved with its rows. Give X too."
         )

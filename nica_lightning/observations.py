@@ -95,7 +95,8 @@ class Observations:
         shared = {"rows": len(self.values), "labels": labels}
         if not self.are_images:
             return shared | {"columns": _column_hashes(self.values)}
-        some, (height, width) = thinned(self.values, 64), self.values.shape[2:]
+        some = thinned(self.values, 64)
+        (height, width) = self.values.shape[2:]
         halves = some[:, :, : (height + 1) // 2], some[:, :, :, : (width + 1) // 2]
         means = np.concatenate([half.mean(axis=(1, 2, 3)) for half in halves])
         return shared | {"brightness": means.round(2).tolist()}

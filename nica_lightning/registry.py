@@ -126,7 +126,8 @@ def split(spec: Spec) -> tuple[str, dict[str, Any]]:
     if isinstance(spec, str):
         return spec, {}
     if isinstance(spec, dict) and not set(spec) - {"class_path", "init_args"}:
-        name, arguments = spec.get("class_path"), spec.get("init_args") or {}
+        name = spec.get("class_path")
+        arguments = spec.get("init_args") or {}
         if isinstance(name, str) and isinstance(arguments, dict):
             return name, dict(arguments)
     raise NicaError(f"Expected a name or {{class_path: NAME, init_args: {{...}}}}, not {spec!r}.")

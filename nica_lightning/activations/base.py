@@ -53,7 +53,8 @@ class Activation(Part, Step):
         """The `x` with `f(x) = y`, or NaN where there is none."""
         with torch.no_grad():
             # Bisection on asinh(x) reaches any magnitude at the same relative precision.
-            t, far = torch.zeros_like(y), torch.full_like(y, 64.0).sinh()
+            t = torch.zeros_like(y)
+            far = torch.full_like(y, 64.0).sinh()
             for halving in range(23):
                 t += (y - self(t.sinh())).sign() * 2.0 ** (5 - halving)
             x = torch.where((self(-far) < y) & (y < self(far)), t.sinh(), torch.nan)

@@ -84,11 +84,13 @@ class LearnedMap(Activation):
     def extend_tails(self, x: Tensor) -> None:
         """Add `TAIL_TERMS` small terms, one across each gap between outer quantiles of `x`."""
         low = torch.tensor(_TAIL_LEVELS).to(x)
-        knots, inner = quantiles(x, torch.cat([low, 1 - low.flip(0)])), len(low) - 1
+        knots = quantiles(x, torch.cat([low, 1 - low.flip(0)]))
+        inner = len(low) - 1
         gaps = knots.diff(dim=0).clamp_min(_LEAST_GAP)
         mean_slope = self(knots).diff(dim=0)[inner].clamp_min(1e-6) / gaps[inner]
         outer = torch.arange(len(gaps)) != inner
-        a, b = _TAIL_RISE * mean_slope * gaps[outer] / 2, 2 / gaps[outer]
+        a = _TAIL_RISE * mean_slope * gaps[outer] / 2
+        b = 2 / gaps[outer]
         c = ((knots[1:] + knots[:-1]) / 2)[outer]
         d = self.weight[:, -1] - (a * (b * (knots[inner : inner + 2].mean(0) - c)).tanh()).sum(0)
         log_a, log_b, centres = self.weight[:, 1:-1].chunk(3, dim=1)

@@ -37,7 +37,9 @@ def read_config(name: str) -> dict[str, Any]:
 
 def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]:
     """The arguments for LightningCLI: configs, then classes, then the flags that override them."""
-    args, parts, model = [], {}, None
+    args = []
+    parts = {}
+    model = None
     for config in configs:
         config = dict(config)
         for section in _SECTIONS.keys() & config.keys():
@@ -57,7 +59,8 @@ def rewritten(configs: list[dict[str, Any]], options: list[Option]) -> list[str]
         elif value is not None and (found := _PART.fullmatch(flag)):
             section, key, argument = found.groups()
             parts[section, key] = _updated(parts.get((section, key)), flag, argument, _value(value))
-            flag, value = f"--{section}.{key}", parts[section, key]
+            flag = f"--{section}.{key}"
+            value = parts[section, key]
             value = value if isinstance(value, str) else json.dumps(value)
         args.append(flag if value is None else f"{flag}={value}")
     return args

@@ -40,7 +40,9 @@ def run(command: str, args: list[str]) -> None:
     flags = [(flag, value) for flag, value in options if flag != "--config"]
     asks_help = any(flag.endswith(("help", "-h")) for flag in given)
 
-    path, contents, stored = given.get("--ckpt_path"), None, None
+    path = given.get("--ckpt_path")
+    contents = None
+    stored = None
     if command != "fit" and not asks_help:
         for config in configs:
             path = given.get("--ckpt_path") or config.get("ckpt_path") or path
@@ -125,7 +127,8 @@ def _refuse_ignored(model: Model, flags: set[str], recorded: dict[str, Any]) -> 
 
 
 def _fit(cli: CLI, flags: set[str]) -> None:
-    config, options = cli.config, cli.trainer_options()
+    config = cli.config
+    options = cli.trainer_options()
     recorded = cli.recorded()
     _refuse_ignored(cli.model, flags, recorded)
     use_optimizers(cli.model, recorded)

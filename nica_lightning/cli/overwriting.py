@@ -14,7 +14,8 @@ _OWN = (
 
 def require_safe(output: str, run: str, data: dict[str, Any] | None, source: str = "") -> None:
     """`data` is the spec of the run's datamodule, and `source` the command's input."""
-    target, home = Path(output).expanduser().resolve(), folder.folder_of(checkpoint.locate(run))
+    target = Path(output).expanduser().resolve()
+    home = folder.folder_of(checkpoint.locate(run))
     if not target.exists():
         return
     settings = data["init_args"] if data else {}

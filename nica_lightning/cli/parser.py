@@ -67,7 +67,8 @@ class CLI(LightningCLI):
                 self.config[key] = str(Path(self.config[key]).expanduser().absolute())
 
     def instantiate_classes(self) -> None:
-        folded, self.config = self.config, self.config.clone()
+        folded = self.config
+        self.config = self.config.clone()
         for key in PART_KEYS:
             if isinstance(self.config.get(key), dict):
                 self.config[key] = unfolded(self.config[key])

@@ -23,12 +23,15 @@ def check_options(args: list[str]) -> None:
         return
     if run := (None if given.get("--ckpt_path") == "null" else given.get("--ckpt_path")):
         check_run(run)
-    kind, path = None, None
+    kind = None
+    path = None
     for name in (value for flag, value in options if flag == "--config"):
         section = _data_section(find_config(str(name)))
-        kind, path = section.get("class_path", kind), section.get("path", path)
+        kind = section.get("class_path", kind)
+        path = section.get("path", path)
     if "--data" in given:
-        kind, path = given["--data"], None
+        kind = given["--data"]
+        path = None
     path = given.get("--data.path") or given.get("--data.init_args.path") or path
     # A run that is named may have moved, and taken its own copy of the rows along.
     if kind in _READ_FILES and isinstance(path, str) and path != "null" and not run:

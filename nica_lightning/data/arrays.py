@@ -20,7 +20,8 @@ class InMemory(DataModule):
         na_values: Any = None,
     ) -> None:
         super().__init__(batch_size, holdout)
-        self.observations, self.na_values = observations, na_values
+        self.observations = observations
+        self.na_values = na_values
 
     def read(self) -> Observations:
         return self.observations

@@ -56,7 +56,8 @@ class DataModule(Input, Part, LightningDataModule):
     def __init__(self, batch_size: int = 256, holdout: bool = True) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be 1 or more, not {batch_size}.")
-        self.batch_size, self.holdout = batch_size, holdout
+        self.batch_size = batch_size
+        self.holdout = holdout
         self.prepare_data_per_node = False  # The other nodes follow, in `Model.prepare_data`.
 
     def read(self) -> Observations | np.ndarray:
@@ -106,7 +107,8 @@ class DataModule(Input, Part, LightningDataModule):
     def train_dataloader(self) -> Batches:
         trainer = self.trainer
         rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        rows, size = self.rows["train"], self.batch_size * self.batch_scale
+        rows = self.rows["train"]
+        size = self.batch_size * self.batch_scale
         pinned = trainer is not None and trainer.strategy.root_device.type == "cuda"
         seed = generator().initial_seed()  # The run's, which every rank shares.
         batches = Batches(self.observations, rows, size, seed, rank, world_size, pinned)

@@ -39,8 +39,14 @@ class Batches:
         pinned: bool = False,
     ) -> None:
         self.pinned = pinned
-        self.observations, self.rows, self.size, self.seed = observations, rows, size, seed
-        self.rank, self.world_size, self.epoch, self.first = rank, world_size, 0, 0
+        self.observations = observations
+        self.rows = rows
+        self.size = size
+        self.seed = seed
+        self.rank = rank
+        self.world_size = world_size
+        self.epoch = 0
+        self.first = 0
 
     @property
     def sampler(self) -> "Batches":

@@ -47,7 +47,9 @@ class Blobs(ImageData):
         holdout: bool = True,
     ) -> None:
         super().__init__(batch_size, holdout)
-        self.n_samples, self.framing, self.seed = n_samples, Framing(image_size, 3), seed
+        self.n_samples = n_samples
+        self.framing = Framing(image_size, 3)
+        self.seed = seed
         require(n_samples > 1 and seed >= 0, "n_samples must be 2 or more, and seed 0 or more.")
         require(
             3 * n_samples * image_size**2 <= _MOST_BYTES,

@@ -63,7 +63,8 @@ def check_columns(
 
 def _is_split(ordered: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Mask the sorted rows whose widest gap sets over 1% of the values apart from a majority."""
-    n, each = ordered.shape[1], np.arange(len(ordered))
+    n = ordered.shape[1]
+    each = np.arange(len(ordered))
     below = gaps.argmax(axis=1) + 1
     low, high = np.where(2 * below > n, (0 * below, below - 1), (below, 0 * below + n - 1))
     width = ordered[each, high] - ordered[each, low]
@@ -80,11 +81,13 @@ def _check_rank(x: np.ndarray, columns: list[str]) -> None:
             f"others determine {listed([columns[j] for j in rounded])}. That leaves {len(rounded)} "
             "source(s) fewer to find."
         )
-        x, columns = np.delete(x, rounded, axis=1), np.delete(columns, rounded).tolist()
+        x = np.delete(x, rounded, axis=1)
+        columns = np.delete(columns, rounded).tolist()
     z = x / np.abs(x).max(axis=0)
     z -= z.mean(axis=0)
     z /= np.linalg.norm(z, axis=0)
-    m, correlation = len(columns), z.T @ z
+    m = len(columns)
+    correlation = z.T @ z
     basis = np.zeros((m, m))  # row i: an orthonormal direction, as weights on the columns
     exact: list[str] = []
     near: list[str] = []

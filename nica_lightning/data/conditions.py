@@ -45,7 +45,8 @@ def coded(condition: Any, usable: np.ndarray, rows: int) -> tuple[np.ndarray | N
         f"{len(labelled)} of the rows to fit have a label. Fill the labels in, or fit without.",
     )
     codes, present = pd.factorize(named.codes[labelled])
-    names, counts = named.categories[present], np.bincount(codes)
+    names = named.categories[present]
+    counts = np.bincount(codes)
     _require_groups(names, len(labelled))
     if len(labelled) < len(usable):
         warn(

@@ -56,7 +56,8 @@ class Geometric(DataModule):
         require(self.drifts or not time, "time only moves drift_polar and drift_rotation.")
         require(0 < stretch < math.inf, f"stretch must be positive, not {stretch}.")
         require(seed >= 0, f"seed must be 0 or more, not {seed}.")
-        self.shape, self.seed = (n_samples, d), seed
+        self.shape = (n_samples, d)
+        self.seed = seed
         if mixing == "drift_polar":
             self.mix = mixings.drift_polar(time)
         elif mixing == "drift_rotation":

@@ -13,7 +13,8 @@ Mixing = Callable[[Tensor], Tensor]
 
 def moebius(d: int, rng: np.random.Generator) -> Mixing:
     """`Q (s - a) / ‖s - a‖²`, with `a` outside the sources' cube (Gresele et al., 2021)."""
-    rotation, centre = _rotation(d, rng), rng.standard_normal(d)
+    rotation = _rotation(d, rng)
+    centre = rng.standard_normal(d)
     while (inside := np.abs(centre) <= 0.5).any():
         centre[inside] = rng.standard_normal(inside.sum())
 
@@ -33,7 +34,8 @@ def polar(d: int, rng: np.random.Generator) -> Mixing:
     rotation = _rotation(d, rng)
 
     def mixing(s: Tensor) -> Tensor:
-        radius, azimuth = 2 + 2 * s[:, :1], math.pi * (s[:, 1:2] + 0.5)
+        radius = 2 + 2 * s[:, :1]
+        azimuth = math.pi * (s[:, 1:2] + 0.5)
         return from_polar(torch.cat([radius, azimuth, math.pi / 2 * (1 + s[:, 2:])], 1)) @ rotation
 
     return mixing
@@ -44,7 +46,8 @@ def conformal_pairs(d: int, rng: np.random.Generator) -> Mixing:
 
     Each pair has its own complex `c`, with `1 ≤ |c| ≤ 2`. An odd last source is left as it is.
     """
-    rotation, pairs = _rotation(d, rng), d // 2
+    rotation = _rotation(d, rng)
+    pairs = d // 2
     c = torch.from_numpy(rng.uniform(1, 2, pairs) * np.exp(2j * np.pi * rng.random(pairs)))
 
     def mixing(s: Tensor) -> Tensor:
@@ -67,7 +70,8 @@ def drift_polar(time: float) -> Mixing:
 
 def drift_rotation(time: float, stretch: float) -> Mixing:
     """Their equation 161: `(stretch · s₁, s₂)`, turned clockwise by `time` radians."""
-    cos, sin = math.cos(time), math.sin(time)
+    cos = math.cos(time)
+    sin = math.sin(time)
     matrix = torch.tensor([[stretch * cos, sin], [-stretch * sin, cos]], dtype=torch.float64)
     return lambda s: s @ matrix.T
 

@@ -44,7 +44,8 @@ def glitches(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
             return ((values[some] - centre) / reach).clip(-2 * _TOO_FAR, 2 * _TOO_FAR)
 
     most = min(_MOST_ROWS, max(_MOST_VALUES // values.shape[1], _FEWEST_ROWS))
-    far, ordinary = scaled(rows[is_far]), scaled(thinned(rows[~is_far], most))
+    far = scaled(rows[is_far])
+    ordinary = scaled(thinned(rows[~is_far], most))
     possible = np.abs(far).max(axis=1) < _TOO_FAR
     # The other sources go on during an event, so only a rail or a dropout gives a row twice.
     _, kind, repeats = np.unique(far, axis=0, return_inverse=True, return_counts=True)
@@ -62,7 +63,8 @@ def _far_rows(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     Of under 500 rows the top 1% would be the outliers themselves, so a lower quantile is taken, and
     stretched to the 99th as for a Laplace tail, whose quantile at 1 - p is proportional to -log p.
     """
-    n, m = len(rows), values.shape[1]
+    n = len(rows)
+    m = values.shape[1]
     above = max(n // 100, min(5, n // 10))
     stretch = max(1.0, math.log(100) / math.log(n / above))
     accidents = m // _COLUMNS_PER_ACCIDENT

@@ -68,7 +68,9 @@ class Images(ImageData):
             pixel_range is None or (len(pixel_range) == 2 and pixel_range[0] < pixel_range[1]),
             f"pixel_range is black and then white, such as [0,4095], not {pixel_range}.",
         )
-        self.root, self.image_size, self.channels = root, image_size, channels
+        self.root = root
+        self.image_size = image_size
+        self.channels = channels
         self.framing = ImageInput(image_size, channels, pixel_range).framing
         self.span = self.framing.span
         self._found: dict[str, Any] = {}
@@ -103,7 +105,8 @@ class Images(ImageData):
         return images
 
     def _read(self, notify: bool) -> Observations:
-        source, framing = as_path(self.source()), self.framing
+        source = as_path(self.source())
+        framing = self.framing
         if is_image_path(source):
             listing = find_images(source, notify)
             self._settle(replace(framing, span=self.span or files_span(listing, notify)))
@@ -122,6 +125,7 @@ class Images(ImageData):
         return stack.read(self.framing)
 
     def _settle(self, framing: Framing) -> None:
-        self.framing, span = framing, framing.span
+        self.framing = framing
+        span = framing.span
         self._found = {"image_size": framing.size, "channels": framing.channels}
         self._found["pixel_range"] = None if span in (None, BYTES) else list(span or ())

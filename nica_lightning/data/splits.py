@@ -42,7 +42,8 @@ def contiguous_split(
 def _shift(values: np.ndarray, rows: np.ndarray, stretch: np.ndarray) -> int:
     """The fewest stretches by which to move the held-out ones; 0 if no number helps."""
     most = min(_MOST_ROWS, max(_MOST_VALUES // values.shape[1], 10 * _ROWS_PER_DIRECTION))
-    x, stretch = values[thinned(rows, most)].astype(float), thinned(stretch, most)
+    x = values[thinned(rows, most)].astype(float)
+    stretch = thinned(stretch, most)
     span = np.ptp(x, axis=0)
     count = min(_MOST_DIRECTIONS, len(x) // _ROWS_PER_DIRECTION, np.count_nonzero(span))
     if not count:

@@ -157,7 +157,8 @@ def _period(start: str, end: str) -> tuple[pd.Timestamp, pd.Timestamp]:
             periods.append(pd.Period(text))
         except ValueError:
             raise mistake from None
-    first, last = periods[0].start_time, periods[1].end_time.normalize()
+    first = periods[0].start_time
+    last = periods[1].end_time.normalize()
     require(
         first < last,
         f"The start, {first:%Y-%m-%d}, is not before the end, {last:%Y-%m-%d}. "

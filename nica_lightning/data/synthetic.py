@@ -53,9 +53,15 @@ class Synthetic(DataModule):
         labelled: bool = False,
     ) -> None:
         super().__init__(batch_size, holdout)
-        self.mixing, self.prior, self.noise, self.seed = check_layers(mixing), prior, noise, seed
-        self.shape, self.n_channels = (n_samples, n_sources), n_channels or n_sources
-        self.dynamics, self.shuffle, self.labelled = dynamics, shuffle, labelled
+        self.mixing = check_layers(mixing)
+        self.prior = prior
+        self.noise = noise
+        self.seed = seed
+        self.shape = (n_samples, n_sources)
+        self.n_channels = n_channels or n_sources
+        self.dynamics = dynamics
+        self.shuffle = shuffle
+        self.labelled = labelled
         kinds = ["none", *PROCESSES]
         require(
             dynamics in kinds, f"Unknown dynamics '{dynamics}'. Choose from: {', '.join(kinds)}."

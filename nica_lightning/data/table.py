@@ -80,11 +80,13 @@ class Table(TableInput, DataModule):
     def read(self) -> Observations:
         if self.path is None:
             raise NicaError("No table was given. Add --data.path FILE.")
-        options, optional = self._options(), self.purpose != "fit"
+        options = self._options()
+        optional = self.purpose != "fit"
         if not holds_signals(self.path):
             options |= {"condition_optional": optional, "signals": self.fitted_columns or ()}
             return self._timed(read_table(self.path, self.columns, self.exclude, **options))
-        channels, start = self.read_signals(self.path), Options(**options).skip_rows
+        channels = self.read_signals(self.path)
+        start = Options(**options).skip_rows
         if self.rate not in (None, channels.rate):
             warn(f"{channels.name} has a rate of {channels.rate:g} Hz; --data.rate is not used.")
         return rows_to_fit(

@@ -65,7 +65,8 @@ class InputMixin:
                 rows_to_fit(channels) if reset else rows_to_apply(channels, self._columns())
             )
             if reset:
-                self.n_features_in_, self._clocks = len(rows.columns), {}
+                self.n_features_in_ = len(rows.columns)
+                self._clocks = {}
                 self.feature_names_in_ = np.array(rows.columns, dtype=object)
         else:
             options = {"dtype": np.float64, "ensure_all_finite": finite}

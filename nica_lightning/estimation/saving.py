@@ -41,7 +41,8 @@ def write_run(
 ) -> None:
     """Write the folder. `fitted` gets the datamodule that reads its copy of the `given` rows."""
     codes = None if na_values is None else np.ravel(na_values).astype(float).tolist()
-    table, copy = Table(na_values=codes), path / folder.ROWS
+    table = Table(na_values=codes)
+    copy = path / folder.ROWS
     if given is not None:
         rows, name = _as_frame(given.rows)
         table = Table(
@@ -76,7 +77,8 @@ def packed(model: Model) -> dict[str, Any]:
 
 def _as_frame(found: Observations) -> tuple[pd.DataFrame, str | None]:
     """The rows to save, and the name of their column of labels if they have a condition."""
-    rows, name = pd.DataFrame(found.values, found.labels, found.columns), "condition"
+    rows = pd.DataFrame(found.values, found.labels, found.columns)
+    name = "condition"
     if found.marked_bad is not None:  # A table has no marks, and leaves out gaps instead.
         rows = rows.where(np.broadcast_to(~found.marked_bad[:, None], rows.shape))
     if found.condition is None:

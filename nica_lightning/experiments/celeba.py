@@ -117,7 +117,8 @@ def score_linear(
 
 def _score(faces: DataModule, maps: dict[str, Map], rebuild: Map) -> list[Row]:
     """Each map's mean best-source AUC, and the error of `rebuild` for pixels in [0, 1]."""
-    values, attributes = faces.observations.values, faces.observations.attributes
+    values = faces.observations.values
+    attributes = faces.observations.attributes
     assert attributes is not None
     train, test = (thinned(faces.rows[part], _MOST_IMAGES) for part in ("train", "test"))
     mse = float(np.square(rebuild(values[test]) - values[test]).mean()) / 255**2

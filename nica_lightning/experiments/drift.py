@@ -71,7 +71,8 @@ def track(mixing: str, seed: int, times: int, steps: int) -> tuple[list[Row], np
     ]
     s = torch.randn(_SCORED_ROWS, 2, dtype=torch.float64)
     first = anchored(recipe.model(), moments[0], 3 * steps)
-    rows, sources = [], [s]
+    rows = []
+    sources = [s]
     for weight in (first.oct_weight, 0.0):
         model = first
         for i, data in enumerate(moments):
@@ -92,7 +93,8 @@ def anchored(model: OCTFlow, data: Geometric, iterations: int) -> OCTFlow:
     x = data.mix(s)
     # The network keeps orientation. For a mixing that reverses it, its outputs are swapped.
     reverses = data.truth(s)[0].det().median() < 0
-    model.order, model.sign = torch.tensor([1, 0] if reverses else [0, 1]), s.new_ones(2)
+    model.order = torch.tensor([1, 0] if reverses else [0, 1])
+    model.sign = s.new_ones(2)
     lbfgs = torch.optim.LBFGS(
         model.parameters(), max_iter=iterations, history_size=30, line_search_fn="strong_wolfe"
     )

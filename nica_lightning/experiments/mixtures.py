@@ -115,7 +115,8 @@ def score(table: Table, output: Path, method: str, **unit: object) -> list[Row]:
     flows = fit_replicas(model, sets, [data.seed for data in sets], max_epochs=unit["epochs"])
     rows = []
     for flow, data in zip(flows, sets, strict=True):
-        sources, true = sources_of(flow, data), data.observations.sources
+        sources = sources_of(flow, data)
+        true = data.observations.sources
         scores = {"mcc": mcc(sources, true), "diverged": "diverged" in flow.summary()}
         rows.append({"mixing": data.mixing, "seed": data.seed, **scores})
         pictured = table is TABLE2 and unit["prior"] in _PICTURED and unit["k"] == table.sizes[0]

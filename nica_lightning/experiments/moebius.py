@@ -49,14 +49,18 @@ def score(mixing: str, d: int, seed: int, method: str, steps: int) -> list[Row]:
     recipe = Recipe(CONFIG)
     data = recipe.data(mixing=mixing, n_sources=d, seed=seed)
     data.setup()
-    values, test = data.observations.values, data.rows["test"]
-    x, s = torch.tensor(values[test]), torch.tensor(data.observations.sources[test])
-    began, unmixing_jacobian = time.process_time(), None
+    values = data.observations.values
+    test = data.rows["test"]
+    x = torch.tensor(values[test])
+    s = torch.tensor(data.observations.sources[test])
+    began = time.process_time()
+    unmixing_jacobian = None
     if method in FLOWS:
         model = recipe.model(steps=steps, **FLOWS[method])
         fit(model, data, seed=seed, **recipe.trainer)
         with torch.no_grad():
-            found, unmixing_jacobian = model.encode(x), jacobian(model.encode, x)
+            found = model.encode(x)
+            unmixing_jacobian = jacobian(model.encode, x)
     else:
         found = BASELINES[method](values, None, seed)[test]
     if method == "FastICA":  # It is affine, so a regression gives its matrix. Ranks have no slope.

@@ -79,10 +79,15 @@ class FittedFlow(FittedModel):
         require(lr > 0, f"lr must be positive, not {lr}.")
         if prior != "auto":
             registry.build("priors", prior)
-        self.prior, self.activation, self.network = prior, activation, network
-        self.n_components, self.max_depth = n_components, max_depth
+        self.prior = prior
+        self.activation = activation
+        self.network = network
+        self.n_components = n_components
+        self.max_depth = max_depth
         self.depth = min(flow_network(network).default_depth, max_depth) if depth is None else depth
-        self.lr, self.plateau, self.standardize = lr, plateau, standardize
+        self.lr = lr
+        self.plateau = plateau
+        self.standardize = standardize
         self.dynamics = dynamics
 
         learned = isinstance(flow_activation(activation, 1), LearnedMap)
@@ -126,7 +131,9 @@ class FittedFlow(FittedModel):
 
     def build(self, structure: dict[str, Any]) -> None:
         layout = dict(structure)
-        (columns,), kept, sources = layout.pop("shape"), layout.pop("kept"), layout.pop("sources")
+        (columns,) = layout.pop("shape")
+        kept = layout.pop("kept")
+        sources = layout.pop("sources")
         layout.setdefault("prior", self.prior)  # One without a name is not saved.
         self.findings = dict(layout.pop("findings", {}))
         self.evidence = list(layout.pop("evidence", []))
@@ -179,7 +186,8 @@ class FittedFlow(FittedModel):
         def of_coordinates(z: Tensor) -> Tensor:
             return self.density.log_prob(z.to(self.density.dtype))
 
-        scaled, rest = self.scaling(x), self.scaling.logdet
+        scaled = self.scaling(x)
+        rest = self.scaling.logdet
         if isinstance(self.scaling, Projection):
             rest = rest + self.scaling.log_rest(x)
         if self.surface is None:
@@ -193,7 +201,9 @@ class FittedFlow(FittedModel):
     @torch.no_grad()
     def sample(self, n: int) -> Tensor:
         """`n` new rows. Draws with no preimage are rejected, with a warning that gives the rate."""
-        kept, found, drawn = [], 0, 0
+        kept = []
+        found = 0
+        drawn = 0
         while found < n:
             if drawn > _MOST_DRAWS_PER_SAMPLE * (found + 10):
                 raise NicaError(
@@ -203,7 +213,8 @@ class FittedFlow(FittedModel):
             size = min(max(n - found, drawn), self.chunk_rows)
             rows = self.density.inverse(self.sample_latents(size), noisy=True)
             kept.append(rows[rows.isfinite().all(1)])
-            found, drawn = found + len(kept[-1]), drawn + size
+            found = found + len(kept[-1])
+            drawn = drawn + size
         if found < drawn:
             warn(f"Rejected {1 - found / drawn:.2%} of the draws, which have no preimage.")
         return self.unscaled(torch.cat(kept)[:n], noisy=True)
@@ -267,7 +278,9 @@ class FittedOCTFlow(FittedFlow):
         require(0 <= oct_weight < math.inf, f"oct_weight must be 0 or more, not {oct_weight}.")
         require(0 <= ramp <= 1, f"ramp is a share of the steps, from 0 to 1, not {ramp}.")
         require(steps > 0, f"steps must be 1 or more, not {steps}.")
-        self.oct_weight, self.ramp, self.steps = float(oct_weight), ramp, steps
+        self.oct_weight = float(oct_weight)
+        self.ramp = ramp
+        self.steps = steps
         self.by_solver = True
 
     @property

@@ -22,7 +22,8 @@ _MOST_LISTED = 40
 
 def likenesses(reader: Reader, whole: Whole, sources: np.ndarray, wanted: Names) -> list[Likeness]:
     """How the `sources` of `whole.rows` follow each channel. One that none follows is warned of."""
-    channels, rows = whole.channels, whole.rows
+    channels = whole.channels
+    rows = whole.rows
     if channels is None:
         raise NicaError("--drop_like needs a channel, and images have none. Use --drop.")
     if isinstance(channels, Stream):
@@ -48,7 +49,8 @@ def likenesses(reader: Reader, whole: Whole, sources: np.ndarray, wanted: Names)
 
 def _matched(wanted: Names, names: list) -> list[str]:
     """The input's own spelling of each channel that is `wanted`."""
-    folded, found = {name.casefold(): name for name in names}, []
+    folded = {name.casefold(): name for name in names}
+    found = []
     for item in [wanted] if isinstance(wanted, str) else map(str, wanted):
         for given in [item] if item in names else filter(None, map(str.strip, item.split(","))):
             require(

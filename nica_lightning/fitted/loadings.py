@@ -49,14 +49,16 @@ def loadings_of(model: FittedModel, x: np.ndarray) -> Loadings:
     decoded = model.in_chunks(model.to_data, few)
     few, decoded = (part[np.isfinite(decoded).all(1)] for part in (few, decoded))
     span = np.ptp(x, axis=0)
-    varies, unit = span > 0, np.where(span > 0, span, 1)
+    varies = span > 0
+    unit = np.where(span > 0, span, 1)
 
     mixing, mean = _regression(few, decoded)
     missed = ((decoded - mean - few @ mixing.T) / unit).var(0)
     whole = (decoded / unit).var(0)
     r2 = 1 - float(np.mean(missed[varies & (whole > 0)] / whole[varies & (whole > 0)]))
     if r2 > 1 - _ROUNDING and model.summary().get("depth") == 0:
-        r2, unmixing = 1.0, _jacobian(model, mean, s.shape[1])
+        r2 = 1.0
+        unmixing = _jacobian(model, mean, s.shape[1])
     else:
         mixing, mean = _regression(s, x)
         # Least squares of the sources on the rows, within the k directions of the loadings.
@@ -66,7 +68,8 @@ def loadings_of(model: FittedModel, x: np.ndarray) -> Loadings:
 
     # ‖aⱼ‖² var(sⱼ), rescaled so that slightly correlated sources still sum to what they explain.
     largest = span.max()
-    total, own = (x / largest).var(0).sum(), ((mixing / largest) ** 2).sum(0) * s.var(0)
+    total = (x / largest).var(0).sum()
+    own = ((mixing / largest) ** 2).sum(0) * s.var(0)
     explained = 1 - ((x - s @ mixing.T) / largest).var(0).sum() / total
     return Loadings(mixing, unmixing, mean, own / own.sum() * max(explained, 0), r2)
 

@@ -27,24 +27,34 @@ def as_mne(
     order = np.argsort(picks)  # MNE takes a recording's channels in the recording's order.
     info = mne.pick_info(info, picks[order])
     info["bads"] = []
-    kinds, centred = np.array(info.get_channel_types()), (rows - centre)[:, order]
+    kinds = np.array(info.get_channel_types())
+    centred = (rows - centre)[:, order]
     deviation = centred.std(0)
     scale = np.array([deviation[kinds == kind].mean() or 1.0 for kind in kinds])
-    mixing, unmixing = loadings.mixing[order] / scale[:, None], loadings.unmixing[:, order] * scale
+    mixing = loadings.mixing[order] / scale[:, None]
+    unmixing = loadings.unmixing[:, order] * scale
     m, k = mixing.shape
     axes, sizes, turn = np.linalg.svd(mixing)
     whitener = (mixing @ unmixing + axes[:, k:] @ axes[:, k:].T) / scale
 
     ica = mne.preprocessing.ICA(k if k > 1 else None, method="infomax")  # It refuses to fit one.
-    ica.method, ica.current_fit, ica.fit_params = "nica-lightning", "raw", {}
-    ica.info, ica.ch_names, ica.n_components_, ica.reject_ = info, list(info.ch_names), k, None
-    ica.pre_whitener_, ica.pca_mean_ = scale[:, None], whitener @ centre[order]
+    ica.method = "nica-lightning"
+    ica.current_fit = "raw"
+    ica.fit_params = {}
+    ica.info = info
+    ica.ch_names = list(info.ch_names)
+    ica.n_components_ = k
+    ica.reject_ = None
+    ica.pre_whitener_ = scale[:, None]
+    ica.pca_mean_ = whitener @ centre[order]
     if k < m:  # MNE takes a whole matrix for a pre-whitener only if it has that of a covariance.
         colouring = np.linalg.inv(whitener)
         ica.noise_cov = mne.Covariance(colouring @ colouring.T, ica.ch_names, [], [], len(rows))
         ica.pre_whitener_ = whitener
-    ica.pca_components_, ica.pca_explained_variance_ = axes.T, (centred @ whitener.T @ axes).var(0)
-    ica.mixing_matrix_, ica.unmixing_matrix_ = sizes[:, None] * turn, turn.T / sizes
+    ica.pca_components_ = axes.T
+    ica.pca_explained_variance_ = (centred @ whitener.T @ axes).var(0)
+    ica.mixing_matrix_ = sizes[:, None] * turn
+    ica.unmixing_matrix_ = turn.T / sizes
     ica._update_ica_names()  # MNE has no public way to build an ICA from matrices.
     return ica
 

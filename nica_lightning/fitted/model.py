@@ -116,7 +116,8 @@ class FittedModel(Part, nn.Module):
         rows: np.ndarray | None = None,
     ) -> np.ndarray:
         """`function` of `values`, or of `values[rows]`, without holding them in memory together."""
-        rows, parts = np.arange(len(values)) if rows is None else rows, []
+        rows = np.arange(len(values)) if rows is None else rows
+        parts = []
         for start in range(0, max(len(rows), 1), self.chunk_rows):
             chunk = torch.from_numpy(np.array(values[rows[start : start + self.chunk_rows]]))
             parts.append(function(chunk.to(self.device)).cpu().numpy())

@@ -47,13 +47,15 @@ class Profile:
 
     @classmethod
     def of(cls, rows: np.ndarray) -> Self:
-        low, high = rows.min(0), rows.max(0)
+        low = rows.min(0)
+        high = rows.max(0)
         span = np.where(high > low, high - low, 1)  # Squares of the values could overflow.
         return cls(low, high, ((rows - low) / span).std(0) * span)
 
     @classmethod
     def of_training(cls, data: Data) -> Self:
-        values, rows = data.observations.values, probe_rows(data)
+        values = data.observations.values
+        rows = probe_rows(data)
         return replace(
             cls.of(rows),
             rate=data.observations.rate,

@@ -56,7 +56,10 @@ class Reader:
         shape: list[int],
         profile: Profile | None,
     ) -> None:
-        self.spec, self.columns, self.shape, self.profile = spec, columns, shape, profile
+        self.spec = spec
+        self.columns = columns
+        self.shape = shape
+        self.profile = profile
         self.options: dict[str, Any] = {}
         """Arguments of the datamodule to change. Set them before anything is read."""
 
@@ -92,7 +95,8 @@ class Reader:
         self, whole: Whole, function: Callable[[Observations], np.ndarray], filtered: bool = True
     ) -> Read:
         """`function` of a recording's rows, for any span. It may not need them `filtered`."""
-        table, stream = self._table, whole.channels
+        table = self._table
+        stream = whole.channels
         assert table is not None and isinstance(stream, Stream)
         if len(whole.spans) == 1:  # The excerpt is all of it.
             return function(whole.rows).__getitem__

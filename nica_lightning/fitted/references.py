@@ -83,7 +83,8 @@ def likeness(
         of_eyes = True
         _keep_eye_band(both, rows, rate)
     both -= np.median(both, axis=0)
-    sources, reference = both[:, :-1], both[:, -1]
+    sources = both[:, :-1]
+    reference = both[:, -1]
 
     correlations = _correlations(sources, reference)
     eventful = np.array([event_share(source) > _EVENTFUL for source in sources.T])

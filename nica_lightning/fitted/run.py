@@ -90,7 +90,10 @@ class Fitted:
         columns: list[str],
         profile: Profile | None = None,
     ) -> None:
-        self.core, self.columns, self.data, self._stored_profile = model, columns, data, profile
+        self.core = model
+        self.columns = columns
+        self.data = data
+        self._stored_profile = profile
         self.groups: dict[str, list[str]] = {}
         self.as_saved: dict[str, Any] | None = None
 
@@ -214,7 +217,8 @@ class Fitted:
         """`clean`. A recording's values are computed as they are read."""
         followers = {j for each in like for j in each.followers}
         dropped = sorted({*indices(self.core, drop, self.groups), *followers})
-        channels, clean = whole.channels, self._cleaning(whole.rows, dropped)
+        channels = whole.channels
+        clean = self._cleaning(whole.rows, dropped)
         if isinstance(channels, Stream):
             filtered = bool(dropped) and not is_linear(self.core)
             read = self.reader.in_pieces(whole, clean, filtered)
@@ -238,7 +242,8 @@ class Fitted:
 
     def _cleaning(self, sample: Observations, dropped: list[int]) -> _OfRows:
         """What cleans any piece of the input that `sample` is from."""
-        level, kept = resting_level(self.core, sample, dropped), self._passed_through()
+        level = resting_level(self.core, sample, dropped)
+        kept = self._passed_through()
 
         def clean(rows: Observations) -> np.ndarray:
             values = without(self.core, rows, dropped, level)

@@ -33,8 +33,11 @@ class Autoencoder(nn.Module):
         dense: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.shape, self.latents = tuple(shape), latents
-        self.widths, self.activation, self.dense = list(widths), activation, list(dense)
+        self.shape = tuple(shape)
+        self.latents = latents
+        self.widths = list(widths)
+        self.activation = activation
+        self.dense = list(dense)
         self.build()
 
     def build(self) -> None:

@@ -49,8 +49,10 @@ class Density(nn.Module):
         self, channels: int, sources: int, network: str, activation: Spec, **layout: Any
     ) -> None:
         super().__init__()
-        self.channels, self.sources = channels, sources
-        self.network_name, self.activation = network, activation
+        self.channels = channels
+        self.sources = sources
+        self.network_name = network
+        self.activation = activation
         self.rebuild(**layout)
 
     def rebuild(
@@ -64,7 +66,8 @@ class Density(nn.Module):
         blocks: list[Spec] | None = None,
     ) -> None:
         """Replace every part by a new one. `blocks` has `MAP` or a plug-in's layer for each."""
-        channels, sources = self.channels, self.sources
+        channels = self.channels
+        sources = self.sources
         self.layout: dict[str, Any] = {"prior": prior, "depth": depth, "front": front, "back": back}
         self.front = self.new_map(channels) if front else None
         self.reduction = Reduction(channels, sources) if sources < channels else None
@@ -106,7 +109,8 @@ class Density(nn.Module):
 
     def insert_block(self, position: int, basis: Tensor, spec: Spec = MAP) -> None:
         """Split dense layer `position` in two, with a block on `basis · output` between them."""
-        network, before = self.dense_network, Dense(self.sources).to(basis)
+        network = self.dense_network
+        before = Dense(self.sources).to(basis)
         after = network.dense[position]
         before.weight.copy_(basis @ square(after.weight))
         after.weight.copy_(square(basis).inverse()[:-1])

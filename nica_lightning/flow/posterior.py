@@ -31,8 +31,10 @@ class Posterior:
     """
 
     def __init__(self, prior: Prior, loc: Tensor, log_scale: Tensor) -> None:
-        self.prior, self.gaussian = prior, isinstance(prior, Gaussian)
-        self.loc, self.log_scale = loc, log_scale
+        self.prior = prior
+        self.gaussian = isinstance(prior, Gaussian)
+        self.loc = loc
+        self.log_scale = log_scale
 
     @property
     def median(self) -> Tensor:

@@ -20,7 +20,8 @@ _MOST_ROWS, _MOST_DIGITS = 20_000, 7
 
 def independent(gram: np.ndarray) -> np.ndarray:
     """The columns that the ones before them do not explain, by Gaussian elimination."""
-    left, keep = gram.copy(), []
+    left = gram.copy()
+    keep = []
     for i in range(len(gram)):
         if left[i, i] > REDUNDANT:
             keep.append(i)

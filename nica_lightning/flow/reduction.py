@@ -22,7 +22,8 @@ class Reduction(Dense):
     def fit(self, x: Tensor) -> None:
         """Principal components of `x`. The kept ones are scaled alike, to keep their geometry."""
         variances, axes = torch.linalg.eigh(x.double().T.cov(correction=0))
-        variances, axes = variances.flip(0).clamp_min(1e-10), axes.flip(1)
+        variances = variances.flip(0).clamp_min(1e-10)
+        axes = axes.flip(1)
         variances[: self.kept] = variances[: self.kept].mean()
         matrix = axes.T / variances.sqrt()[:, None]
         self.weight.copy_(torch.cat([matrix, -matrix @ x.double().mean(0)[:, None]], dim=1))

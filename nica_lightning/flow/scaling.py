@@ -65,7 +65,8 @@ class Scaling(nn.Module):
         scaling = cls(x.shape[1], len(keep))
         scaling.project = torch.eye(x.shape[1], dtype=torch.float64)[:, keep]
         if mode != "none":
-            scaling.shift, scaling.scale = shift, deviation[keep]
+            scaling.shift = shift
+            scaling.scale = deviation[keep]
         if mode == "alike":
             most = unit[keep].max()
             scaling.scale = ((scaling.scale / most).square().mean().sqrt() * most).repeat(len(keep))

@@ -20,7 +20,9 @@ class Theory:
 
     def provided(self, condition: str) -> "Theory":
         """With the words `condition` after its reason, if it promises identifiability."""
-        return Theory(self.promise, self.reason + condition * (self.promise == "identifiable"))
+        if self.promise != "identifiable":
+            return self
+        return Theory(self.promise, self.reason + condition)
 
 
 GAUSSIAN_ROTATIONS = Theory(

@@ -134,7 +134,8 @@ def _at_the_ends(runs: _Runs) -> np.ndarray:
     of a code, or to repeat at more than a range from the others.
     """
     ranges = np.zeros(len(runs.value))
-    distinct, total = np.bincount(runs.column), np.cumsum(runs.length)
+    distinct = np.bincount(runs.column)
+    total = np.cumsum(runs.length)
     last = np.cumsum(distinct) - 1
     first = last - distinct + 1
     inset = np.minimum(_DEPTH, distinct // 4)
@@ -146,11 +147,13 @@ def _at_the_ends(runs: _Runs) -> np.ndarray:
         beyond = np.zeros(len(distinct), dtype=bool)  # Whether a suspect lies further in.
         for depth in reversed(range(_DEPTH)):
             at, near = (np.clip(end + inward * k, first, last) for k in (depth, depth + 1))
-            value, count = runs.value[at], runs.length[at]
+            value = runs.value[at]
+            count = runs.length[at]
             steps = abs(np.searchsorted(passed, passed[at] + inward * count) - at)
             far = near + inward * np.minimum(np.maximum(steps, _TAIL), distinct - depth - 2 - inset)
             far = np.where(distinct - depth - 2 - inset > 0, far, near)
-            gap, tail = abs(runs.value[near] - value), abs(runs.value[far] - runs.value[near])
+            gap = abs(runs.value[near] - value)
+            tail = abs(runs.value[far] - runs.value[near])
             repeats = count / np.minimum(
                 count, runs.length[near]
             )  # A slow sensor repeats them all.

@@ -56,7 +56,8 @@ def testimony(
     if not (asked.any() and span[column] > 0):
         return Testimony()
     unit = np.where(span > 0, span, 1)  # Squares of the values could overflow.
-    mean, deviation = usual.mean(axis=0), np.where(span > 0, (usual / unit).std(axis=0), 1) * unit
+    mean = usual.mean(axis=0)
+    deviation = np.where(span > 0, (usual / unit).std(axis=0), 1) * unit
     usual = (usual - mean) / deviation
     there = (values[thinned(held, most)] - mean) / deviation
     own = usual[:, column]

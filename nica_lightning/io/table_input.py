@@ -78,7 +78,8 @@ class TableInput(Input):
                 labels = ["label"] if sheet.grid.names is None else list(rows.labels.names)
                 table = table.drop(columns=labels, errors="ignore").set_axis(rows.labels)
             whole = Channels("The table", table, rate)
-            fitted, several = whole.find(rows.columns), table.index.nlevels > 1
+            fitted = whole.find(rows.columns)
+            several = table.index.nlevels > 1
             others = [name for name in (table if several else sheet.names) if name not in fitted]
             whole.kept = kept_columns(source, sheet, list(map(str, others)))
         return whole

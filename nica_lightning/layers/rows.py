@@ -77,7 +77,8 @@ class Rows:
         if len(self) <= most:
             return self
         window = min(window, most)
-        runs, device = most // window, self.x.device
+        runs = most // window
+        device = self.x.device
         first = torch.arange(runs, device=device) * (len(self) - window) // max(runs - 1, 1)
         index = (first[:, None] + torch.arange(window, device=device)).flatten()
         if self.rare is not None:

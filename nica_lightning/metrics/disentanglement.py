@@ -67,7 +67,8 @@ def dci(found: ArrayLike, true: ArrayLike) -> Parts:
     seen, unseen = np.split(order, [int(_TRAINING_SHARE * len(order))])
     if not len(factors) or len(unseen) < 2:
         return Parts(np.nan, np.nan, np.nan)
-    importance, explained = [], []
+    importance = []
+    explained = []
     for factor in factors:
         forest = ExtraTreesRegressor(_TREES, min_samples_leaf=_LEAF_ROWS, random_state=0)
         importance.append(forest.fit(sources[seen], factor[seen]).feature_importances_)

@@ -79,10 +79,12 @@ class L1Error(MCC):
         self.align = align
 
     def compute(self) -> Tensor:
-        found, true = dim_zero_cat(self.found), dim_zero_cat(self.true)
+        found = dim_zero_cat(self.found)
+        true = dim_zero_cat(self.true)
         if self.align:
             rows, columns, correlation = match(found.cpu(), true.cpu(), self.method)
-            true, found = true[:, rows], found[:, columns] * found.new_tensor(correlation).sign()
+            true = true[:, rows]
+            found = found[:, columns] * found.new_tensor(correlation).sign()
             deviation = found.std(0).clamp_min(torch.finfo(found.dtype).tiny)
             found = (found - found.mean(0)) / deviation * true.std(0) + true.mean(0)
         return (found - true).abs().sum(1).mean()

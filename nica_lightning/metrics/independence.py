@@ -39,7 +39,8 @@ def negentropy(values: np.ndarray) -> np.ndarray:
     u = standardised(values)
     bell = np.exp(-u * u / 2)
     # The variances of the two under a Gaussian, less what standardising removes.
-    odd, even = 3**-1.5 - 1 / 8, 3**-0.5 - 9 / 16
+    odd = 3**-1.5 - 1 / 8
+    even = 3**-0.5 - 9 / 16
     found = ((u * bell).mean(0) ** 2 / odd + (bell.mean(0) - 0.5**0.5) ** 2 / even) / 2
     return np.where(u.any(0), found, 0.0)
 
@@ -63,7 +64,8 @@ def predictability(sources: np.ndarray, allowed: np.ndarray | None = None) -> np
     each is for a stretch of rows that the regression has not seen. Row `i` of the `(k, k)`
     `allowed` says which sources may predict source `i`; by default all others.
     """
-    (n, k), rng = sources.shape, np.random.default_rng(0)
+    (n, k) = sources.shape
+    rng = np.random.default_rng(0)
     allowed = ~np.eye(k, dtype=bool) if allowed is None else allowed
     scores = standardised(normal_scores(sources)).astype(np.float32)
     both = standardised(np.hstack([scores, np.abs(scores)]))
@@ -74,7 +76,8 @@ def predictability(sources: np.ndarray, allowed: np.ndarray | None = None) -> np
         partners = [j for j in np.argsort(-related[i]) if allowed[i, j]][:_PARTNERS]
         if not partners:
             continue
-        own, others = scores[:, i], scores[:, partners]
+        own = scores[:, i]
+        others = scores[:, partners]
         lengths = rng.uniform(0.5, 2, _WAVES) / np.sqrt(len(partners))
         waves = (rng.standard_normal((len(partners), _WAVES)) * lengths).astype(np.float32)
         phases = others @ waves + rng.uniform(0, 2 * np.pi, _WAVES).astype(np.float32)
@@ -127,7 +130,8 @@ def dependence(sources: np.ndarray) -> Dependence:
     dependence between sources and keeps each one's autocorrelation. A gamma distribution is matched
     to the mean and variance of those draws (Satterthwaite 1946).
     """
-    (n, k), rng = sources.shape, np.random.default_rng(0)
+    (n, k) = sources.shape
+    rng = np.random.default_rng(0)
     features = rank_polynomials(sources)
 
     def blocks(shifts: np.ndarray) -> np.ndarray:
@@ -135,7 +139,8 @@ def dependence(sources: np.ndarray) -> Dependence:
 
     observed = blocks(np.zeros(k, dtype=int))
     null = [np.square(blocks(shifts)).sum() for shifts in rng.integers(n, size=(_SHIFTS, k))]
-    mean, variance = np.mean(null, dtype=float), np.var(null, dtype=float)
+    mean = np.mean(null, dtype=float)
+    variance = np.var(null, dtype=float)
     p_value = 1.0  # Constant sources depend on nothing.
     if variance > 0:
         p_value = gamma.sf(np.square(observed).sum(), mean**2 / variance, scale=variance / mean)

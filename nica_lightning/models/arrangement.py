@@ -25,7 +25,9 @@ def arrangement(
     # Columns may differ in unit, pixels do not.
     size = whole.nan_to_num().abs().amax(0).clamp_min(1e-300)  # Squares of 1e160 overflow.
     unit = 1.0 if images else ((whole / size).std(0) * size).nan_to_num().clamp_min(1e-300)
-    effects, signs, k = [], [], z.shape[1]
+    effects = []
+    signs = []
+    k = z.shape[1]
     together = max(min(model.chunk_rows // len(z), _DECODED_VALUES // z.numel()), 1)
     for some in torch.arange(k, device=z.device).split(together):
         dropped = some[:, None, None] == torch.arange(k, device=z.device)

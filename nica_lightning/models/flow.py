@@ -99,13 +99,15 @@ class Flow(FittedFlow, Model):
         scaling, sources, evidence = preparation.prepare(
             data, self.n_components, mode, self.searches
         )
-        kept, projected = len(scaling.scale), isinstance(scaling, Projection)
+        kept = len(scaling.scale)
+        projected = isinstance(scaling, Projection)
         structure = {"shape": [values.shape[1]], "kept": kept, "sources": sources}
         if self.searches and (sources < kept or projected):
             structure["surface"] = Plane(kept, sources).layout
         layout = {"prior": "laplace" if self.prior == "auto" else self.prior, "depth": self.depth}
         self.build(structure | layout)
-        self.scaling, self.evidence = scaling, evidence
+        self.scaling = scaling
+        self.evidence = evidence
         self.density.network.randomise()
         if self.density.reduction is not None:
             self.density.reduction.fit(scaling(_some_rows(data, data.rows["train"])))
@@ -184,7 +186,8 @@ class Flow(FittedFlow, Model):
         x = _some_rows(data, np.union1d(data.rows["train"], data.rows["val"]))
         self.scaling.follow(x)
         if self.density.reduction is not None:
-            scaled, front = self.scaled(x), self.density.front
+            scaled = self.scaled(x)
+            front = self.density.front
             self.density.reduction.follow(scaled if front is None else front.unmix(scaled)[0])
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
@@ -255,7 +258,8 @@ class Flow(FittedFlow, Model):
         return Rows(x, position, torch.tensor(label, device=self.device))
 
     def on_train_epoch_start(self) -> None:
-        self._loss_sum, self._steps = torch.zeros((), device=self.device), 0
+        self._loss_sum = torch.zeros((), device=self.device)
+        self._steps = 0
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor | None:
         if self.by_solver:
@@ -281,7 +285,8 @@ class Flow(FittedFlow, Model):
 
     def _take_parts(self, solver: Solver) -> None:
         if isinstance(solver, SurfaceSolver):
-            self.surface, self.density = solver.surface, solver.density
+            self.surface = solver.surface
+            self.density = solver.density
 
     def _finish_on_all_rows(self, solver: Solver, data: Data) -> None:
         """Score the model on the test rows, and only then fit it to all."""

@@ -80,7 +80,8 @@ class OCTFlow(FittedOCTFlow, Flow):
     def evaluate(self, stage: str, batch: dict[str, Tensor]) -> None:
         """Also log `c_oct` and, as far as the truth is known, `l1`, `amari` and `kl`."""
         super().evaluate(stage, batch)
-        x, size = batch["x"], rows_at_once(batch["x"].shape[1])
+        x = batch["x"]
+        size = rows_at_once(batch["x"].shape[1])
         for part in self.density.reduced(self.scaled(x)).split(size):
             self.c_oct.update(with_jacobian(self.density.network, part)[2])
         names = ["c_oct"]

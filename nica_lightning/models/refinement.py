@@ -50,7 +50,8 @@ def informative_subspace(
     Where there are more, an `effect` of `(n, k)` latents chooses among them: they are turned to
     the principal axes of the change in it between one deviation below the centre and one above.
     """
-    centre, (axes, active) = latents.mean(0), informative_axes(latents, noise)
+    centre = latents.mean(0)
+    (axes, active) = informative_axes(latents, noise)
     ratios = ((latents @ axes).var(0) / (noise @ axes**2))[:active]
     faint = np.flatnonzero(ratios[2:] < np.minimum(ratios[1:-1] / _FAINT, _FAINT))
     active = 2 + int(faint[0]) if len(faint) else active
@@ -89,7 +90,8 @@ def unmixed(
     worse. An `earlier` refinement goes on while it suits, since a new one may find other sources.
     """
     # An image stays next to its mirror image, so that the flow holds out both or neither.
-    images, latents = len(latents), latents.reshape(-1, latents.shape[-1])
+    images = len(latents)
+    latents = latents.reshape(-1, latents.shape[-1])
     centre, axes, active = subspace
     if active < 2:
         warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
@@ -99,7 +101,9 @@ def unmixed(
         return None
     start = None
     if earlier is not None and earlier.active == active and earlier.suits(latents):
-        centre, axes, start = earlier.centre.numpy(), earlier.axes.numpy(), earlier.flow
+        centre = earlier.centre.numpy()
+        axes = earlier.axes.numpy()
+        start = earlier.flow
     if max_depth is None:
         max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
     centred = latents - centre
@@ -158,5 +162,6 @@ def informative_axes(latents: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray
     whose differences whitening would blow up.
     """
     ratios, axes = eigh(np.atleast_2d(np.cov(latents.T)), np.diag(noise))
-    ratios, axes = ratios[::-1], axes[:, ::-1]
+    ratios = ratios[::-1]
+    axes = axes[:, ::-1]
     return axes / np.sqrt(1 + ratios.clip(0)), int((ratios > 1).sum())

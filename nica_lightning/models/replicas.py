@@ -36,7 +36,9 @@ class Replicas(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.stacked = StackedDensity([flow.density for flow in flows]).float()
-        self.lr, self.plateau, self.batch_size = flows[0].lr, flows[0].plateau, batch_size
+        self.lr = flows[0].lr
+        self.plateau = flows[0].plateau
+        self.batch_size = batch_size
         self.generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         self.register_buffer("rows", rows.float())
         self.register_buffer("pace", torch.ones(len(flows)))
@@ -51,12 +53,14 @@ class Replicas(LightningModule):
         return range(1)
 
     def training_step(self, *_: Any) -> None:
-        (r, n, _k), adam = self.rows.shape, self.trainer.optimizers[0]
+        (r, n, _k) = self.rows.shape
+        adam = self.trainer.optimizers[0]
         order = torch.stack([torch.randperm(n, generator=g) for g in self.generators])
         shuffled = self.rows[torch.arange(r)[:, None], order].mT.contiguous()
         batches = shuffled.tensor_split(-(-n // self.batch_size), dim=2)
         weights = [parameter.data.view(r, -1) for parameter in self.parameters()]
-        good, total = [weight.clone() for weight in weights], self.rows.new_zeros(r)
+        good = [weight.clone() for weight in weights]
+        total = self.rows.new_zeros(r)
         slowed = bool((self.pace < 1).any())
         for x in batches:
             loss = self.stacked(x)

@@ -23,7 +23,9 @@ class Laplace(Kinked):
     def __init__(self, loc: float = 0.0, scale: float = 1.0) -> None:
         super().__init__()
         require_positive(scale=scale)
-        self.loc, self.scale, self.kinks = loc, scale, (loc,)
+        self.loc = loc
+        self.scale = scale
+        self.kinks = (loc,)
 
     def rounded_log_prob(self, s: Tensor, width: float) -> Tensor:
         return -rounded_abs((s - self.loc) / self.scale, width) - math.log(2 * self.scale)
@@ -40,7 +42,8 @@ class AsymmetricLaplace(Kinked):
     def __init__(self, left: float = 0.5, right: float = 1.5) -> None:
         super().__init__()
         require_positive(left=left, right=right)
-        self.left, self.right = left, right
+        self.left = left
+        self.right = right
 
     def rounded_log_prob(self, s: Tensor, width: float) -> Tensor:
         size = rounded_abs(s, width)

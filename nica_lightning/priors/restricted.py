@@ -31,7 +31,8 @@ class Gamma(_Restricted):
     def __init__(self, concentration: float = 5.0, rate: float = 5.0) -> None:
         super().__init__()
         require_positive(concentration=concentration, rate=rate)
-        self.concentration, self.rate = float(concentration), float(rate)
+        self.concentration = float(concentration)
+        self.rate = float(rate)
 
     def inside(self, s: Tensor) -> Tensor:
         constant = self.concentration * math.log(self.rate) - math.lgamma(self.concentration)
@@ -90,7 +91,9 @@ class Triangular(_Restricted):
     def __init__(self, low: float = -1.0, mode: float = 0.0, high: float = 1.0) -> None:
         super().__init__()
         require(low < mode < high, f"Expected low < mode < high, not {low}, {mode}, {high}.")
-        self.support, self.mode, self.kinks = (low, high), mode, (mode,)
+        self.support = (low, high)
+        self.mode = mode
+        self.kinks = (mode,)
 
     def inside(self, s: Tensor) -> Tensor:
         low, high = self.support
@@ -98,7 +101,8 @@ class Triangular(_Restricted):
         return (2 * height / (high - low)).log()
 
     def sample(self, shape: Sequence[int]) -> Tensor:
-        (low, high), u = self.support, open_uniform(shape)
+        (low, high) = self.support
+        u = open_uniform(shape)
         rising = low + (u * (high - low) * (self.mode - low)).sqrt()
         falling = high - ((1 - u) * (high - low) * (high - self.mode)).sqrt()
         return torch.where(rising < self.mode, rising, falling)
@@ -112,7 +116,8 @@ class TruncatedLaplace(_Restricted):
     def __init__(self, scale: float = 1.0, bound: float = 2.0) -> None:
         super().__init__()
         require_positive(scale=scale, bound=bound)
-        self.scale, self.support = scale, (-bound, bound)
+        self.scale = scale
+        self.support = (-bound, bound)
         self.mass = -math.expm1(-bound / scale)
 
     def inside(self, s: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ class _LocationScale(Prior):
     def __init__(self, loc: float = 0.0, scale: float = 1.0) -> None:
         super().__init__()
         require_positive(scale=scale)
-        self.loc, self.scale = loc, scale
+        self.loc = loc
+        self.scale = scale
 
 
 class Gaussian(_LocationScale):

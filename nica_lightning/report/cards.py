@@ -51,7 +51,8 @@ class Timeline:
 
 def course(values: np.ndarray, timeline: Timeline) -> tuple[charts.Chart, charts.Chart | None]:
     """One source over all rows and, if they are too many to follow, over a few of them."""
-    n, whole = len(values), charts.trace_chart(values, timeline.ticks(0, len(values)))
+    n = len(values)
+    whole = charts.trace_chart(values, timeline.ticks(0, len(values)))
     if n < _FEWEST_ZOOMED:
         return whole, None
     wanted = _ZOOM_SECONDS * timeline.rate if timeline.rate else _ZOOM_ROWS

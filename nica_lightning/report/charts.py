@@ -38,7 +38,8 @@ class Chart:
 
 def line_chart(x: np.ndarray, lines: dict[str, np.ndarray], whole: bool = False) -> Chart:
     """Lines over `x`, which break where a value is not finite. `whole`: `x` is a count."""
-    across, up = _span(x), _span(np.concatenate(list(lines.values())), 0.05)
+    across = _span(x)
+    up = _span(np.concatenate(list(lines.values())), 0.05)
     paths = {name: _path(x, y, across, up) for name, y in lines.items()}
     return Chart(paths, _ticks(across, whole), _ticks(up))
 
@@ -59,7 +60,8 @@ def log_chart(x: np.ndarray, y: np.ndarray) -> Chart:
     """A line over positive `x`, on a logarithmic axis."""
     logs = np.log10(x)
     starts = np.unique(np.searchsorted(logs, np.linspace(logs[0], logs[-1], _STRIPS)))
-    across, up = _span(logs), _span(np.append(y, y.max() - _LEAST_DECIBELS), 0.05)
+    across = _span(logs)
+    up = _span(np.append(y, y.max() - _LEAST_DECIBELS), 0.05)
     path = _path(logs[starts], np.maximum.reduceat(y, starts), across, up)
     steps = (1,) if across[1] - across[0] > 2.5 else (1, 3)
     marks = [step * 10.0**power for power in range(-6, 9) for step in steps]
@@ -77,7 +79,8 @@ def trace_chart(
     would flatten all the others run off the chart instead.
     """
     far = (without_far(values) != values) & np.isfinite(values) & clip
-    across, up = _span(np.array([0, len(values) - 1])), _span(values[~far], 0.03)
+    across = _span(np.array([0, len(values) - 1]))
+    up = _span(values[~far], 0.03)
     starts = np.unique(np.arange(_STRIPS) * len(values) // _STRIPS)
     ends = np.stack([np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)], axis=1)
     paths = {"trace": _path(starts.repeat(2), ends.ravel(), across, up)}
@@ -97,9 +100,11 @@ def without_far(values: np.ndarray) -> np.ndarray:
 
 def histogram_chart(histogram: Histogram) -> Chart:
     """Bars, under the line of the prior if it is known."""
-    heights, prior = histogram.heights, histogram.prior
+    heights = histogram.heights
+    prior = histogram.prior
     top = heights.max() if prior is None else np.clip(prior.max(), heights.max(), 2 * heights.max())
-    across, up = _span(histogram.edges), _span(np.array([0, 1.05 * top]))
+    across = _span(histogram.edges)
+    up = _span(np.array([0, 1.05 * top]))
     paths = {"bars": _path(histogram.edges.repeat(2), np.pad(heights.repeat(2), 1), across, up)}
     if prior is not None:
         paths["second"] = _path(histogram.grid, prior, across, up)
@@ -127,7 +132,8 @@ def _path(
 ) -> str:
     left = np.interp(x, across, (0, SIZE)).round()
     top = np.interp(y, up, (SIZE, 0)).round()
-    steps, drawing = [], False
+    steps = []
+    drawing = False
     for a, b, finite in zip(left.tolist(), top.tolist(), np.isfinite(y).tolist(), strict=True):
         if finite:  # A point on its own is a line of no length, which shows as a dot.
             steps.append(f"L{a:.0f} {b:.0f}" if drawing else f"M{a:.0f} {b:.0f}h0")

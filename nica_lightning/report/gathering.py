@@ -100,7 +100,8 @@ def _add_loadings(contents: Contents, path: Path, fitted: Fitted, sources: np.nd
     if mixing is None or unmixing is None:
         rows = model.in_chunks(model.to_data, without_far(thinned(sources, _DECODED_ROWS)))
         loadings = loadings_of(model, rows[np.isfinite(rows).all(1)])
-        mixing, unmixing = loadings.mixing.T, loadings.unmixing
+        mixing = loadings.mixing.T
+        unmixing = loadings.unmixing
         contents.summary = loadings.figures() | contents.summary
     moves = (mixing * without_far(sources).std(0)[:, None])[:MOST_SOURCES]
     pictures = [_read(path / SCALP_MAP.format(j + 1), Path.read_bytes) for j in range(len(moves))]

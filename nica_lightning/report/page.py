@@ -127,7 +127,8 @@ def _template() -> Template:
 
 def _card(c: Contents, i: int) -> dict[str, Any]:
     card: dict[str, Any] = dict.fromkeys(["trace", "zoom", "spectrum", "scalp", "line", "bars"])
-    shares, rate = c.summary.get("explained_variance_ratio"), c.summary.get("rate")
+    shares = c.summary.get("explained_variance_ratio")
+    rate = c.summary.get("rate")
     card |= {"name": f"s{i + 1}", "share": shares[i] if shares else None}
     card["trust"] = c.trust["sources"][i] if c.trust else None
     card["histogram"] = charts.histogram_chart(c.histograms[i]) if c.histograms else None

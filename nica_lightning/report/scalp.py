@@ -17,12 +17,15 @@ def scalp_maps(loadings: np.ndarray, places: np.ndarray) -> list[bytes]:
     """A PNG for each column of `(m, k)` loadings, or none if the `(m, 3)` places make no map."""
     if len(places) < _FEWEST_PLACES or pdist(places).min() < _SAME_PLACE:
         return []
-    mne, pictures = extra("mne"), []
+    mne = extra("mne")
+    pictures = []
     info = mne.create_info(len(places), 1.0, "eeg")
     named = dict(zip(info.ch_names, places, strict=True))
     info.set_montage(mne.channels.make_dig_montage(named, coord_frame="head"), verbose="error")
     for column in loadings.T:
-        figure, file, top = Figure(figsize=(1.6, 1.6)), io.BytesIO(), np.abs(column).max()
+        figure = Figure(figsize=(1.6, 1.6))
+        file = io.BytesIO()
+        top = np.abs(column).max()
         axes = figure.add_axes((0.02, 0.02, 0.96, 0.96))
         with mne.use_log_level("error"):
             mne.viz.plot_topomap(

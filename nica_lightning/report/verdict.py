@@ -82,7 +82,8 @@ def findings(summary: Facts, trust: Facts | None, linear_only: bool, images: boo
         )
     if trust:
         found += [independence(trust), agreement(trust)]
-    promise, reason = summary["theory"], summary["theory_reason"]
+    promise = summary["theory"]
+    reason = summary["theory_reason"]
     question = "Does theory promise one answer?"
     detail = (
         "A model is identifiable if no other sources could explain unlimited data equally well. "
@@ -177,7 +178,8 @@ def nonlinearity(summary: Facts, linear_only: bool = False, images: bool = False
 
 
 def independence(trust: Facts) -> Finding:
-    question, test = "Are the sources independent?", trust["dependence"]
+    question = "Are the sources independent?"
+    test = trust["dependence"]
     if test is None:
         return Finding(question, "Not tested.", "That takes two sources and more held-out rows.")
     p = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"

@@ -23,7 +23,9 @@ class Solver:
     progress: dict[str, Any]
 
     def __init__(self, density: Density, rows: dict[str, Rows], ranks: Ranks) -> None:
-        self.density, self.rows, self.ranks = density, rows, ranks
+        self.density = density
+        self.rows = rows
+        self.ranks = ranks
 
     def resume(self, progress: dict[str, Any]) -> None:
         """Go on from a `progress` that was saved."""

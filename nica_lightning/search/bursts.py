@@ -65,7 +65,8 @@ def event_share(source: np.ndarray) -> float:
 
 def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | None:
     """The matrix for the burst that is found from source `j`."""
-    burst, covariance = sources[:, j], np.atleast_2d(np.cov(sources, rowvar=False))
+    burst = sources[:, j]
+    covariance = np.atleast_2d(np.cov(sources, rowvar=False))
     precision = np.linalg.pinv(covariance, hermitian=True)
     for _ in range(_ROUNDS):
         during = events(burst)

@@ -86,7 +86,8 @@ def fits_better(new: Fit, old: Fit) -> bool:
     needless block can ruin the sources. So if memorising could explain its training gain, the
     held-out gain must be half of that, and more than chance.
     """
-    (held_out, error), trained = gain(new, old), new["trained"] - old["trained"]
+    (held_out, error) = gain(new, old)
+    trained = new["trained"] - old["trained"]
     extra = new["parameters_per_row"] - old["parameters_per_row"]
     doubtful = is_larger(new, old) and trained < settings.MEMORISED * extra
     if doubtful and held_out < max(2 * error, trained / 2):

@@ -72,7 +72,8 @@ class Choices:
         if self.labels:
             s = Labels(s.shape[1], self.labels).to(s).start(s, rows)
         if _autocorrelated(s, rows, lags):
-            parts["lags"], s = lags, Prediction(s.shape[1], lags).to(s).start(s, rows)
+            parts["lags"] = lags
+            s = Prediction(s.shape[1], lags).to(s).start(s, rows)
         return parts | ({"variance": True} if _size_persists(s, rows) else {})
 
     def dynamics_for(self, s: Tensor, rows: Rows) -> dict[str, Any] | None:
@@ -105,8 +106,10 @@ def _autocorrelated(s: Tensor, rows: Rows, lags: int) -> bool:
 
 def _size_persists(e: Tensor, rows: Rows) -> bool:
     """Whether each source's size is correlated with its mean size just before."""
-    size, span = _standard(_standard(e).abs().clamp_max(_CLIP)), MEMORIES[0]
-    totals, count = size.double().cumsum(0) - size, torch.arange(len(e))
+    size = _standard(_standard(e).abs().clamp_max(_CLIP))
+    span = MEMORIES[0]
+    totals = size.double().cumsum(0) - size
+    count = torch.arange(len(e))
     before = (totals - totals[count - rows.age.clamp_max(span)]).to(e)
     return _beyond_chance((size * _standard(before)).sum(0) / math.sqrt(len(e)), len(e))
 

@@ -28,7 +28,8 @@ def lagged_dependence(s: Tensor, rows: Rows) -> tuple[list[float], float]:
     uniform = np.linspace(-1, 1, n + 2, dtype=np.float32)[1:-1]
     values = np.polynomial.legendre.legvander(uniform, _DEGREES)[:, 1:]
     table = torch.from_numpy((values - values.mean(0)) / values.std(0)).float()
-    features, pairs = table[_ranks(s).T].flatten(1), max(k * (k - 1), 1)
+    features = table[_ranks(s).T].flatten(1)
+    pairs = max(k * (k - 1), 1)
 
     def between(squares: Tensor) -> float:
         sums = squares.view(k, _DEGREES, k, _DEGREES).sum((1, 3))

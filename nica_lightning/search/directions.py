@@ -13,7 +13,8 @@ def curved_directions(z: Tensor, g: Tensor, random: torch.Generator) -> tuple[Te
     directions climb the statistic of `_score_test` at once, and the best distinct ones win.
     The mean statistic comes with them.
     """
-    k, g = z.shape[1], g.nan_to_num(0.0, 0.0, 0.0)
+    k = z.shape[1]
+    g = g.nan_to_num(0.0, 0.0, 0.0)
     information = g.double().T @ g.double() / len(z)
     information.diagonal().mul_(1 + 1e-6).add_(1e-4)
     decorrelate = torch.linalg.cholesky(information).inverse().to(z)
@@ -47,7 +48,8 @@ def _score_test(v: Tensor, z: Tensor, g: Tensor, decorrelate: Tensor) -> Tensor:
 
     taking `φ` and `g` to be independent. `decorrelate` is `cov(g)` to the power −½.
     """
-    n, along = len(z), (v @ z.T)[:, None]
+    n = len(z)
+    along = (v @ z.T)[:, None]
     phi = (2 * along - torch.tensor([[-2.4], [0.0], [2.4]]).to(z)).sigmoid()
     slope = 2 * (phi * (1 - phi)).mean(-1, keepdim=True)
     linear = phi @ along.mT / n

@@ -28,7 +28,8 @@ def ready_for_events(rows: dict[str, Rows]) -> tuple[dict[str, Rows], bool]:
 
     The second result says whether some source is at rest between events.
     """
-    n, k = sum(map(len, rows.values())), rows["train"].x.shape[1]
+    n = sum(map(len, rows.values()))
+    k = rows["train"].x.shape[1]
     if n < _ROWS_PER_CHANNEL * k:
         return rows, False
     pieces = {name: part.x.cpu().split(_PIECE_VALUES // k) for name, part in rows.items()}
@@ -45,7 +46,8 @@ def ready_for_events(rows: dict[str, Rows]) -> tuple[dict[str, Rows], bool]:
     if at_rest[0] > _RESTING**2:
         return rows, False
 
-    least, marked = max(_RARE_SHARE * n, _RARE_SIZE * k), {}
+    least = max(_RARE_SHARE * n, _RARE_SIZE * k)
+    marked = {}
     for name, part in pieces.items():
         powers = torch.cat([((piece - mean) @ whitening).square().sum(1) for piece in part])
         marked[name] = _marked(rows[name], powers > least)

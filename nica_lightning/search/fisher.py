@@ -54,7 +54,8 @@ class FisherSolver(Solver):
         choices = replace(choices, time=choices.time and in_time)
         if len(some.unique(dim=0)) < settings.FEWEST_ROWS:
             # A few points, however often repeated, cannot show a curve.
-            choices, max_depth = replace(choices, time=False), 0
+            choices = replace(choices, time=False)
+            max_depth = 0
         else:
             rows = without_ties(with_noise_floor(rows) if choices.time else rows)
             rows, eventful = ready_for_events(rows)
@@ -62,8 +63,11 @@ class FisherSolver(Solver):
         if density.sources**2 > settings.MOST_WEIGHTS_PER_ROW * len(rows["train"]):
             max_depth = 0
         super().__init__(density, rows, ranks)
-        self.choices, self.max_depth, self.work = choices, max_depth, copy.deepcopy(density)
-        train, val = rows["train"], rows["val"]
+        self.choices = choices
+        self.max_depth = max_depth
+        self.work = copy.deepcopy(density)
+        train = rows["train"]
+        val = rows["val"]
         self.small = len(train) < settings.FEWEST_ROWS
         if len(val) == 0 and not self.small:
             end = validation_start(len(train))
@@ -72,7 +76,8 @@ class FisherSolver(Solver):
         window = settings.SEARCH_WINDOW if choices.time and not choices.labels else 1
         if choices.time and choices.labels:
             window = settings.WINDOW  # Short enough to meet every label.
-        self.train, self.val = train.thinned(most, window), val.thinned(most, window)
+        self.train = train.thinned(most, window)
+        self.val = val.thinned(most, window)
         self.neighbours = (self.train if choices.time else train).thinned(
             settings.DEPENDENCE_ROWS, settings.WINDOW
         )
@@ -106,7 +111,9 @@ class FisherSolver(Solver):
     @torch.no_grad()
     def advance(self) -> None:
         """Run trials until the leader changes, or for long enough to be worth saving."""
-        fits, leader, work = self.progress["fits"], partial(getattr, self.search, "leader", None), 0
+        fits = self.progress["fits"]
+        leader = partial(getattr, self.search, "leader", None)
+        work = 0
         before = leader()
         while self.trial is not None and leader() is before and work < settings.ROUND_VALUES:
             work += self.train.x.numel() * self.trial.steps
@@ -116,7 +123,8 @@ class FisherSolver(Solver):
 
     @torch.no_grad()
     def finish(self) -> None:
-        density, rows = self.density, Rows.joined(list(self.rows.values()))
+        density = self.density
+        rows = Rows.joined(list(self.rows.values()))
         trial = Trial("finishing on all rows", None, None, settings.FINAL_STEPS, "final")
         self.work = density
         for _ in range(settings.MOST_FINISHES if len(self.rows["test"]) else 0):
@@ -141,20 +149,23 @@ class FisherSolver(Solver):
             self.trial = None
 
     def _run(self, trial: Trial) -> Fit:
-        density, final = self.work, trial.scope == "final"
+        density = self.work
+        final = trial.scope == "final"
         start = self.ranks.decide(lambda: self._start(trial))
         if start["promise"] < 0 or not trial.steps:
             return start
         _restore(density, start, self.train.x)
         if trial.scope == "groups":
             return self._with_groups(start, trial)
-        rows, layers = self.train, density.layers
+        rows = self.train
+        layers = density.layers
         if final:
             rows = Rows.joined([self.rows["train"], self.rows["val"]])
         elif trial.scope == "probe":
             rows = moves.sample(density, rows, settings.PROBE_VALUES // density.channels)
         elif trial.scope == "sources" and len(layers) > 1:
-            rows, layers = rows.with_values(outputs(layers[:-1], rows)), layers[-1:]
+            rows = rows.with_values(outputs(layers[:-1], rows))
+            layers = layers[-1:]
         settled = self._optimise(layers, density.source_model, rows, trial)
         if final:
             self._fit_marginals(density, self.train, trial)
@@ -220,7 +231,8 @@ class FisherSolver(Solver):
         return settled
 
     def _scored(self, trial: Trial, rows: Rows, settled: bool, complete: bool) -> Fit:
-        density, final = self.work, trial.scope == "final"
+        density = self.work
+        final = trial.scope == "final"
         fit = _describe(density) | {"settled": settled, "complete": complete}
         fit["trained"] = float(_log_likelihoods(density, self.train).mean())
         fit["parameters_per_row"] = sum(p.numel() for p in density.parameters()) / len(self.train)
@@ -266,7 +278,8 @@ def _with_bursts_gathered(density: Density, rows: Rows) -> Tensor:
     sources = outputs(density.layers, some).cpu().double()
     change = bursts.gathering(sources.numpy(), weight[:, :-1].inverse().numpy())
     if change is not None:
-        median, matrix = sources.median(0).values, torch.from_numpy(change)
+        median = sources.median(0).values
+        matrix = torch.from_numpy(change)
         weight = matrix @ weight
         weight[:, -1] += median - matrix @ median
     return weight

@@ -47,10 +47,12 @@ def start(
     best.fit(x, 10.0 if conformal else min(weight, 1.0), steps=40)
 
     with torch.no_grad():
-        head, sources = best.head, best.head(x)[0]
+        head = best.head
+        sources = best.head(x)[0]
     scale, shift = _fit_prior(density.prior, sources[: len(few) * 3].to(density.dtype))
     with torch.no_grad():
-        matrix, bias = scale[:, None] * head.matrix, scale * head.bias + shift
+        matrix = scale[:, None] * head.matrix
+        bias = scale * head.bias + shift
         network.start_at(head.bend, matrix, bias)
 
 

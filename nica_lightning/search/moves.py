@@ -40,7 +40,8 @@ def deeper(fit: Fit, insist: bool, layer: Spec | None) -> list[list[Move]]:
 
 def simpler(fit: Fit, choices: Choices, max_depth: int) -> dict[str, Move]:
     """The ways in which a nonlinear `fit` can do without its learned prior, by name."""
-    dynamics, ways = fit["layout"]["dynamics"], dict[str, Move]()
+    dynamics = fit["layout"]["dynamics"]
+    ways = dict[str, Move]()
     if depth_of(fit) > 1 and not dynamics:  # Only the kink brings a guarantee.
         ways["trying a kinked prior"] = partial(change_prior, prior="learned_kinked")
     if depth_of(fit):
@@ -89,7 +90,8 @@ def gaussianise(density: Density, rows: Rows, random: Generator) -> None:
     FastICA starts from the linear model's sources, or each seed would find another of its optima.
     It is left out for sources with dynamics, which may be Gaussian.
     """
-    some, layout = sample(density, rows, settings.START_ROWS), dict(density.layout)
+    some = sample(density, rows, settings.START_ROWS)
+    layout = dict(density.layout)
     before = outputs(density.layers, some)
     density.rebuild("laplace", depth=0, front=True)
     front = density.to(rows.x).front
@@ -102,7 +104,8 @@ def gaussianise(density: Density, rows: Rows, random: Generator) -> None:
 
 def add_front(density: Density, rows: Rows, random: Generator) -> None:
     """Put a map near the identity on each channel."""
-    density.front, density.layout["front"] = density.new_map(density.channels).to(rows.x), True
+    density.front = density.new_map(density.channels).to(rows.x)
+    density.layout["front"] = True
 
 
 def add_block(density: Density, rows: Rows, random: Generator, insist: bool = False) -> bool:
@@ -114,7 +117,8 @@ def add_block(density: Density, rows: Rows, random: Generator, insist: bool = Fa
     """
     rows = rows.thinned(settings.DIRECTION_ROWS, settings.WINDOW if density.looks_back else 1)
     loss = Likelihood(density.layers, density.source_model, rows, Ranks(), settings.WIDTH)
-    found, options = loss.derivatives(loss.start, rows), []
+    found = loss.derivatives(loss.start, rows)
+    options = []
     for position, layer in enumerate(density.dense_network.dense):
         z, whiten = whitened(found.y[loss.layers.index(layer)].T)
         g = found.g[loss.layers.index(layer)].T @ whiten[:, :-1].inverse()
@@ -135,7 +139,8 @@ def add_last_block(
     density: Density, rows: Rows, random: Generator, prior: Spec | None = None
 ) -> None:
     """Give each source a map that makes it symmetric: its shape may have been a distortion."""
-    u, network = _sources(density, rows), density.dense_network
+    u = _sources(density, rows)
+    network = density.dense_network
     density.insert_block(network.depth, torch.eye(density.sources, density.sources + 1).to(u))
     if prior or not density.looks_back:
         points = quantiles(u, network.maps[-1].levels)
@@ -160,7 +165,8 @@ def change_prior(density: Density, rows: Rows, random: Generator, prior: Spec) -
     """Keep the sources, but unmix those with light tails again: a heavy-tailed prior mixes them."""
     if density.dynamics is not None:
         # The dynamics stay as fitted: starting them again would lose more than a prior gains.
-        steps, some = density.dynamics.steps, sample(density, rows, settings.START_ROWS)
+        steps = density.dynamics.steps
+        some = sample(density, rows, settings.START_ROWS)
         innovations = outputs([*density.layers, *steps.values()], some)
         density.use_source_model(prior, density.layout["dynamics"])
         density.dynamics.to(rows.x).steps = steps
@@ -179,7 +185,8 @@ def change_prior(density: Density, rows: Rows, random: Generator, prior: Spec) -
 
 def drop_idle_dynamics(density: Density, rows: Rows, random: Generator, choices: Choices) -> bool:
     """Keep the parts that the final sources show. Mixtures can show more than their sources."""
-    now, shown = density.layout["dynamics"], choices.shown(outputs(density.layers, rows), rows)
+    now = density.layout["dynamics"]
+    shown = choices.shown(outputs(density.layers, rows), rows)
     kept = {part: now[part] for part in now if part in shown}
     if idle := bool(kept) and kept != now:
         _attach(density, rows, density.layout["prior"], kept)
@@ -215,14 +222,16 @@ def _turn(density: Density, matrix: Tensor) -> None:
 
 def _attach(density: Density, rows: Rows, spec: Spec, dynamics: dict[str, Any] | None) -> None:
     """Give the density a new source model, and shift, scale and flip the sources to suit it."""
-    density.back, density.layout["back"] = None, False
+    density.back = None
+    density.layout["back"] = False
     density.use_source_model(spec, dynamics)
     # Every label must be seen, so a model with dynamics starts from all the rows.
     u = outputs(density.layers, rows) if dynamics else _sources(density, rows)
     maps, base = density.to(u).prior.as_layers()
     if not base.unrestricted:
         # The map onto the support is arbitrary, so a learned one makes up for its shape.
-        density.back, density.layout["back"] = density.new_map(density.sources).to(u), True
+        density.back = density.new_map(density.sources).to(u)
+        density.layout["back"] = True
         maps = [density.back]
     scale, shift = scale_and_shift(base, u, reshaped=bool(maps))
     if density.dynamics is not None:

@@ -44,7 +44,8 @@ class Schedule:
 
     def lr_at(self, step: int) -> float:
         """Rises briefly, holds, and falls linearly to zero."""
-        rising, falling = (step + 1) / _WARM_UP, (self.steps - step) / _DECAY
+        rising = (step + 1) / _WARM_UP
+        falling = (self.steps - step) / _DECAY
         return self.lr * min(1.0, rising / self.steps, falling / self.steps)
 
 
@@ -141,7 +142,9 @@ class PenalisedSolver(Solver):
         self.progress.update(started=True, adam=adam)
 
     def _starts(self) -> list[dict[str, Tensor]]:
-        x, new, starts = self.density.reduced(self.rows["train"].x), self._weights(), []
+        x = self.density.reduced(self.rows["train"].x)
+        new = self._weights()
+        starts = []
         rng = np.random.default_rng([self.progress["seed"], 0])
         for kind in self.density.network.starts:
             self.density.load_state_dict(new)
@@ -151,7 +154,8 @@ class PenalisedSolver(Solver):
 
     def _keep_if_best(self) -> float:
         """Score the present weights, and return their loss."""
-        loss, progress = self.ranks.decide(self._score), self.progress
+        loss = self.ranks.decide(self._score)
+        progress = self.progress
         if loss < progress["best_loss"]:
             progress.update(best_loss=loss, best_step=progress["step"], best=self._weights())
         return loss

@@ -61,7 +61,8 @@ class Search:
     linear: Fit
 
     def __init__(self, choices: Choices, max_depth: int) -> None:
-        self.choices, self.max_depth = choices, max_depth
+        self.choices = choices
+        self.max_depth = max_depth
         self.refused: Literal["dependence", "test_rows"] | None = None
         self.gains: dict[str, Any] = {}
         self._best: dict[int, Fit] = {}
@@ -120,7 +121,8 @@ class Search:
                 Trial("trying a Laplace prior", self.leader, move, settings.PROBE_STEPS)
             )
         if depth_of(self.leader) > 1:
-            move, steps = moves.extend_tails, settings.SETTLING_STEPS
+            move = moves.extend_tails
+            steps = settings.SETTLING_STEPS
             refined = yield Trial("refining the maps", self.leader, move, steps)
             refined = yield from self._settle(refined, self.leader)
             if refined["trained"] > self.leader["trained"]:  # The same candidate, fitted further.
@@ -189,7 +191,8 @@ class Search:
 
     def _grow(self, fit: Fit) -> Generator[Trial, Fit, None]:
         """Add blocks while they fit better. At each depth, a learned prior is the rival."""
-        rivals, unearned = list[Fit](), 0
+        rivals = list[Fit]()
+        unearned = 0
         while unearned < settings.UNEARNED_BLOCKS:
             # Where blocks have paid and dependence is left, the next may be slow to show its worth.
             insist = fit is self.leader and depth_of(fit) > 0 and not is_finished(fit)

@@ -15,7 +15,8 @@ class Ranks:
     """The processes that fit one model together."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
 
     def share(self, rows: Rows) -> Rows:
         """This rank's part of `rows`: a run of neighbours."""

@@ -22,7 +22,8 @@ def with_noise_floor(rows: dict[str, Rows]) -> dict[str, Rows]:
     some = rows["train"].thinned(settings.START_ROWS, settings.WINDOW).x.cpu()
     if (some.diff(4, dim=0).abs().median(0).values > _SMOOTH * some.std(0)).any():
         return rows
-    random, noisy = torch.Generator().manual_seed(0), {}
+    random = torch.Generator().manual_seed(0)
+    noisy = {}
     for name, part in rows.items():
         others = x[torch.randint(len(x), (len(part),), generator=random).to(x.device)]
         noisy[name] = part.with_values(part.x + _FLOOR * (others - x.mean(0)))

@@ -25,10 +25,13 @@ def cluster_environment() -> ClusterEnvironment | None:
 def require_whole_job(devices: int, nodes: int) -> None:
     """Refuse counts with which a launcher's processes would each train alone, or wait for ever."""
     if TorchElasticEnvironment.detect():
-        launcher, size = "torchrun", int(environ.get("WORLD_SIZE", 1))
+        launcher = "torchrun"
+        size = int(environ.get("WORLD_SIZE", 1))
         machines = max(1, size // int(environ.get("LOCAL_WORLD_SIZE", 1)))
     elif "SLURM_NTASKS" in environ:
-        launcher, size, machines = "SLURM", _slurm_tasks(), _slurm_nodes()
+        launcher = "SLURM"
+        size = _slurm_tasks()
+        machines = _slurm_nodes()
         if size == 1:
             require(
                 nodes == 1 or "NODE_RANK" in environ,
@@ -62,7 +65,8 @@ def _slurm_nodes() -> int:
 
 
 def _require_tasks_per_node() -> None:
-    size, machines = _slurm_tasks(), _slurm_nodes()
+    size = _slurm_tasks()
+    machines = _slurm_nodes()
     require(
         "SLURM_NTASKS_PER_NODE" in environ,
         f"SLURM may spread --ntasks={size} unevenly. Ask for --nodes={machines} "

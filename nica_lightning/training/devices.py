@@ -30,7 +30,8 @@ _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 def choose_accelerator(options: dict[str, Any], data: DataModule | None = None) -> Any:
     """The accelerator for these Trainer options, and for `data` if it is known."""
-    asked, devices = options.get("accelerator", "auto"), options["devices"]
+    asked = options.get("accelerator", "auto")
+    devices = options["devices"]
     apple = asked == "gpu" and MPSAccelerator.is_available()
     require(
         not (apple or asked == "mps" or isinstance(asked, MPSAccelerator)),
@@ -55,7 +56,8 @@ def choose_accelerator(options: dict[str, Any], data: DataModule | None = None) 
 
 def describe_devices(trainer: Trainer) -> str:
     """Such as `CPU, 2 processes`."""
-    device, count = trainer.strategy.root_device, trainer.world_size
+    device = trainer.strategy.root_device
+    count = trainer.world_size
     card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
     nodes = f" on {trainer.num_nodes} nodes" if trainer.num_nodes > 1 else ""
     return f"{device.type.upper()}{card}, {count} process{'es' * (count > 1)}{nodes}"

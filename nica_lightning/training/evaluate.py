@@ -35,7 +35,8 @@ def predict(contents: dict[str, Any], data: DataModule, **options: Any) -> pd.Da
     batches = _run("predict", contents, data, options, return_predictions=True)
     if batches is None:
         return None
-    sources, observations = torch.cat(batches).numpy(), data.observations
+    sources = torch.cat(batches).numpy()
+    observations = data.observations
     rows = slice(len(sources))  # Fewer than all, under `limit_predict_batches`.
     if not observations.are_images:
         sources[np.isnan(observations.values[rows]).any(1)] = np.nan
@@ -47,7 +48,8 @@ def _run(
     stage: str, contents: dict[str, Any], data: DataModule, options: dict[str, Any], **given: Any
 ) -> Any:
     model = checkpoint.load_model(contents)
-    data.fitted_columns, data.purpose = contents["nica"]["columns"], stage
+    data.fitted_columns = contents["nica"]["columns"]
+    data.purpose = stage
     data.reduced = model.reduces
     data.settled = True
     with Signals().handled(), quiet_lightning():

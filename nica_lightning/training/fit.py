@@ -69,11 +69,14 @@ def fit(
         announce: Print the device and the number of processes, even without a bar.
         options: Arguments for Lightning's `Trainer`.
     """
-    saved, earlier, owned = None, None, False
+    saved = None
+    earlier = None
+    owned = False
     if ckpt_path is not None:
         ckpt_path = checkpoint.locate(ckpt_path, folder.LAST).absolute()
         saved = _resume(model, data, ckpt_path)
-        run_dir, numbered = folder.folder_of(ckpt_path), False
+        run_dir = folder.folder_of(ckpt_path)
+        numbered = False
         owned = run_dir != ckpt_path.parent
     if saved is not None and isinstance(init_from, str | Path) and not Path(init_from).exists():
         warn(f"{init_from} is gone, so the sources keep its order without being matched to it.")
@@ -90,7 +93,8 @@ def fit(
     elif options.get("max_epochs") is None:
         options["max_epochs"] = -1
 
-    recorder, tracker = Recorder(run_dir, None if owned else config, numbered), None
+    recorder = Recorder(run_dir, None if owned else config, numbered)
+    tracker = None
     signals = Signals(recorder)
     callbacks: list[Callback] = [recorder]
     if run_dir is not None:
@@ -154,7 +158,8 @@ def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
     )
     registry.resolve("models", contents["nica"]["model"]["class_path"])
     # The optimiser's saved state would silently overrule a new learning rate, for one.
-    then, now = _flags(contents["nica"]["model"]), _flags(registry.spec_of(model))
+    then = _flags(contents["nica"]["model"])
+    now = _flags(registry.spec_of(model))
     for flag in (flag for flag in now if flag in then):
         require(
             then[flag] == now[flag],
@@ -197,10 +202,12 @@ def _warn_of_unused_settings(model: Model) -> None:
     """A continued model keeps its structure, even where its arguments ask for another."""
     if any(isinstance(value, registry.Part) for value in model.arguments.values()):
         return  # An instance need not have a name. Only a warm start has one, and has checked it.
-    asked, kept = registry.plain(model.arguments), registry.plain(model.structure())
+    asked = registry.plain(model.arguments)
+    kept = registry.plain(model.structure())
     for name, key in (("prior", "prior"), ("depth", "depth"), ("n_components", "sources")):
         if key in kept and asked.get(name) not in (None, "auto", kept[key]):
             warn(f"A continued model keeps its {name}, {kept[key]}, so {asked[name]} is not used.")
-    depth, most = model.summary().get("depth", 0), asked.get("max_depth")
+    depth = model.summary().get("depth", 0)
+    most = asked.get("max_depth")
     if most is not None and depth > most:
         warn(f"A continued model keeps its depth, {depth}, whatever max_depth is.")

@@ -42,15 +42,15 @@ class Scorer:
 
     def sources(self, train: np.ndarray, held_out: np.ndarray) -> dict[str, float]:
         """The scores of a method that gives these sources on the two sets of rows."""
-        factors, attributes = self.observations.sources, self.observations.attributes
-        scores, held_out = {}, np.nan_to_num(held_out)
+        factors = self.observations.sources
+        attributes = self.observations.attributes
+        scores = {}
+        held_out = np.nan_to_num(held_out)
         if factors is not None:
             true = factors[self.held_out]
             parts = dci(held_out, true)
-            scores["mcc_spearman"], scores["mig"] = (
-                mcc(held_out, true, "spearman"),
-                mig(held_out, true),
-            )
+            scores["mcc_spearman"] = mcc(held_out, true, "spearman")
+            scores["mig"] = mig(held_out, true)
             scores["dci"], scores["dci_completeness"], scores["dci_informativeness"] = parts
         if attributes is not None:
             truth = attributes.iloc[self.held_out]
@@ -71,7 +71,8 @@ class Scorer:
 
         With a `focus`, the pixels are first weighted as a VAE's errors are.
         """
-        values, train = self.observations.values, self._small(self.train, focus)
+        values = self.observations.values
+        train = self._small(self.train, focus)
         found = independent_components(
             train, self._small(self.held_out, focus), components, unmixed
         )
@@ -130,7 +131,8 @@ def compare(
 
     The linear methods get as many components as the model uses, and unmix as many.
     """
-    found, values = model.summary(), scorer.observations.values
+    found = model.summary()
+    values = scorer.observations.values
     used = int(train.shape[1])
     if "collapsed" not in found:
         used = found.get("active_latents", used)

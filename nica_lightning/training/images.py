@@ -37,7 +37,8 @@ class ImageFigures(Callback):
         return self.recorder.folder
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        epochs, done = trainer.max_epochs or -1, trainer.current_epoch + 1
+        epochs = trainer.max_epochs or -1
+        done = trainer.current_epoch + 1
         every = -(-epochs // _UPDATES) if epochs > 0 else 10
         if trainer.is_global_zero and done % every == 0 and done != epochs:
             assert isinstance(pl_module, Model)
@@ -55,7 +56,8 @@ class ImageFigures(Callback):
 
     def _write(self, model: Model, data: Data, final: bool) -> None:
         observations = data.observations
-        values, attributes = observations.values, observations.attributes
+        values = observations.values
+        attributes = observations.attributes
         # The test images stay unseen until the model is final.
         parts = [data.rows[part] for part in (("test", "val") if final else ("val",))]
         most = _FINAL_IMAGES if final else _INTERIM_IMAGES
@@ -83,7 +85,8 @@ class ImageFigures(Callback):
             return
         scored = model.in_chunks(model.to_sources, values, held_out)
         if not any(map(len, parts)):  # Then scores of known properties would flatter every method.
-            observations, attributes = Observations(values), None
+            observations = Observations(values)
+            attributes = None
         if final:
             scores = compare(model, Scorer(observations, train, held_out), sources, scored)
             own = {name: x for name, x in scores.get(OWN, {}).items() if name != "mcc_spearman"}
@@ -106,7 +109,8 @@ def extremes(
     images: np.ndarray, rows: np.ndarray, sources: np.ndarray, shown: np.ndarray
 ) -> np.ndarray:
     """A picture of the `images[rows]` with the lowest and the highest values of each source."""
-    ranked, count = rows[sources[:, shown].argsort(0)].T, min(_EXTREMES, -(-len(rows) // 2))
+    ranked = rows[sources[:, shown].argsort(0)].T
+    count = min(_EXTREMES, -(-len(rows) // 2))
     ends = np.stack([ranked[:, :count], ranked[:, -count:]], axis=1)
     return labelled_rows(np.asarray(images[ends]), [f"s{i + 1}" for i in shown])
 

@@ -14,6 +14,7 @@ _IGNORED = (
     "It is recommended to use `self.log",  # Every rank validates on every row.
     "Total length of `Batches` across ranks is zero",  # No rows are held out.
     "`LightningModule.configure_optimizers` returned `None`",  # A solver takes their place.
+    "You have overridden `on_before_batch_transfer`",  # For plain loaders; ours need nothing.
     "Couldn't infer the batch indices",  # Batches carry their own.
     r"Found \d+ module\(s\) in eval mode",  # A second step, which training discards.
     "LightningCLI's args parameter",  # They are the command line, with short names resolved.

@@ -45,7 +45,8 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
 
     For a table, `summary` gains the loadings' figures in place.
     """
-    observations, spec = data.observations, checkpoint.data_spec(data)
+    observations = data.observations
+    spec = checkpoint.data_spec(data)
     profile = None if observations.are_images else Profile.of_training(data)
     fitted = Fitted(model, spec, observations.columns, profile)
     finished = fitted.as_checkpoint()
@@ -75,7 +76,8 @@ def write_loadings(
     path: Path, mixing: np.ndarray, unmixing: np.ndarray, columns: list[str]
 ) -> None:
     """Write the `(m, k)` and `(k, m)` matrices, each with a row for each column of the data."""
-    index, names = pd.Index(columns, name="column"), source_names(len(unmixing))
+    index = pd.Index(columns, name="column")
+    names = source_names(len(unmixing))
     write_table(pd.DataFrame(mixing, index, names), path / folder.LOADINGS)
     write_table(pd.DataFrame(unmixing.T, index, names), path / folder.UNMIXING)
 
@@ -97,13 +99,19 @@ def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
     estimated = np.nan_to_num(model.in_chunks(model.to_sources, observations.values, rows))
     names = source_names(estimated.shape[1])
     if observations.sources is not None:
-        title, reference = "true sources", observations.sources[rows]
+        title = "true sources"
+        reference = observations.sources[rows]
         labels = [f"true {i + 1}" for i in range(reference.shape[1])]
     elif observations.are_images:
-        title, reference, labels = "each other", estimated, names
+        title = "each other"
+        reference = estimated
+        labels = names
     else:
-        title, reference, labels = "the columns", observations.values[rows], observations.columns
-    table, title = correlations(estimated, reference), f"Correlation of the sources with {title}"
+        title = "the columns"
+        reference = observations.values[rows]
+        labels = observations.columns
+    table = correlations(estimated, reference)
+    title = f"Correlation of the sources with {title}"
     return {
         "correlations": correlation_figure(table, labels, names, title),
         "histograms": histogram_figure(estimated, partial(prior_density, model)),

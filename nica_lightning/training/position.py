@@ -17,7 +17,8 @@ class Position(Checkpoint):
     """
 
     def __init__(self) -> None:
-        self.epoch, self.batches = 0, 0
+        self.epoch = 0
+        self.batches = 0
         self._resumed = False
         self._metrics: dict[str, float] = {}
 
@@ -26,7 +27,9 @@ class Position(Checkpoint):
         return place | {"generator": generator().get_state(), "metrics": self._metrics}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.epoch, self.batches, self._resumed = state_dict["epoch"], state_dict["batches"], True
+        self.epoch = state_dict["epoch"]
+        self.batches = state_dict["batches"]
+        self._resumed = True
         self._metrics = state_dict["metrics"]
         # This brings back the seed too, from which the batches and a VAE's noise follow.
         generator().set_state(state_dict["generator"])
@@ -41,7 +44,8 @@ class Position(Checkpoint):
         if not self._resumed:
             return
         if self.batches >= trainer.num_training_batches:
-            self.epoch, self.batches = self.epoch + 1, 0
+            self.epoch = self.epoch + 1
+            self.batches = 0
         loop = trainer.fit_loop
         for count in (loop.epoch_progress.total, loop.epoch_progress.current):
             count.ready = count.started = count.processed = count.completed = self.epoch  # type: ignore[attr-defined]
@@ -62,6 +66,7 @@ class Position(Checkpoint):
         self.batches += 1
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.epoch, self.batches = trainer.current_epoch + 1, 0
+        self.epoch = trainer.current_epoch + 1
+        self.batches = 0
         # Lightning gives these to plateau schedulers only after the checkpoint has been written.
         self._metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}

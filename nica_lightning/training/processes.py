@@ -51,7 +51,8 @@ def process_group(trainer: Trainer, advice: Callable[[], str] = str) -> Iterator
 def _kill_children(trainer: Trainer) -> None:
     launched = getattr(trainer.strategy.launcher, "procs", [])
     # Emptied, or Lightning's watchdog would kill this process before it has said why.
-    children, launched[:] = list(launched), []
+    children = list(launched)
+    launched[:] = []
     for child in children:
         child.kill()
     for child in children:

@@ -42,10 +42,13 @@ class Recorder(Checkpoint):
 
     def __init__(self, path: Path | None, config: dict[str, Any] | None, numbered: bool) -> None:
         """`config` is what to claim `path` with, or `None` if the run already owns it."""
-        self.folder, self._config, self._numbered = path, config, numbered
+        self.folder = path
+        self._config = config
+        self._numbered = numbered
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] | None = None
-        self.seconds, self.saves = 0.0, 0
+        self.seconds = 0.0
+        self.saves = 0
         self._fingerprint: Fingerprint | None = None
         self._validated_step: int | None = None
         self._held = ExitStack()
@@ -60,8 +63,9 @@ class Recorder(Checkpoint):
         """How to go on with this run if it stops now; empty if it has no folder yet."""
         if self.last is not None:
             return f"Resume with:\n  {self._resume_command()}"
-        owned = self.folder is not None and self._config is None
-        return "There is no checkpoint yet, so the same command starts the run again." * owned
+        if self.folder is None or self._config is not None:
+            return ""
+        return "There is no checkpoint yet, so the same command starts the run again."
 
     def release(self) -> None:
         """Let another process write the run folder."""
@@ -77,8 +81,10 @@ class Recorder(Checkpoint):
         return record | {"data": self._fingerprint}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history, self.best = state_dict["history"], state_dict["best"]
-        self.seconds, self._fingerprint = state_dict["seconds"], state_dict.get("data")
+        self.history = state_dict["history"]
+        self.best = state_dict["best"]
+        self.seconds = state_dict["seconds"]
+        self._fingerprint = state_dict.get("data")
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.folder is None:
@@ -105,7 +111,8 @@ class Recorder(Checkpoint):
         outcome = trainer.strategy.broadcast(outcome)
         if isinstance(outcome, Exception):
             raise outcome
-        self.folder, self._config = outcome, None
+        self.folder = outcome
+        self._config = None
         if trainer.world_size > 1 and trainer.is_global_zero:
             # A launcher may kill every rank at once when one dies, and leave none to say it.
             print(f"After a crash, resume with: {self._resume_command()}", flush=True)

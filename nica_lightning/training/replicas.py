@@ -25,7 +25,8 @@ def fit_replicas(
     """
     require(flow.automatic_optimization, "Replicas train by Adam. Give Flow(solver='adam').")
     require(len(datasets) == len(seeds) > 0, "Give one seed for each data set.")
-    flows, rows = [], []
+    flows = []
+    rows = []
     for data, seed in zip(datasets, seeds, strict=True):
         data.setup()
         flows.append(copy.deepcopy(flow))

@@ -30,7 +30,10 @@ class Signals(Checkpoint):
 
     def __init__(self, recorder: Recorder | None = None) -> None:
         self.recorder = recorder
-        self._received, self._training, self._stopping, self._first = 0, False, False, True
+        self._received = 0
+        self._training = False
+        self._stopping = False
+        self._first = True
         # Apart from `_received`, which may be another rank's word of the same key press.
         self._interrupted = False
 
@@ -93,7 +96,8 @@ class Signals(Checkpoint):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        done, every = batch_idx + 1, trainer.accumulate_grad_batches
+        done = batch_idx + 1
+        every = trainer.accumulate_grad_batches
         if trainer.world_size > 1 and pl_module.device.type != "cpu":
             every *= _GPU_STEPS_PER_AGREEMENT
         # The end of an epoch saves anyway, and gradients that are half summed cannot be saved.
@@ -105,6 +109,7 @@ class Signals(Checkpoint):
             self._stop()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        agreed, self._training = self._agreed(trainer), False
+        agreed = self._agreed(trainer)
+        self._training = False
         if agreed or self._received:
             self._stop()

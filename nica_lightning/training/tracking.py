@@ -59,11 +59,14 @@ class Tracker(Checkpoint):
             )
         except (wandb.Error, ValueError) as error:
             raise NicaError(f"{error}. Change --wandb_project.") from error
-        self.recorder, self.config, self.with_checkpoint = recorder, config, with_checkpoint
+        self.recorder = recorder
+        self.config = config
+        self.with_checkpoint = with_checkpoint
         self.run: wandb.Run | None = None
         self.id: str | None = None
         self._sent: dict[Path, int] = {}
-        self._rows, self._logging = 0, False
+        self._rows = 0
+        self._logging = False
         self._conclusion: tuple[dict[str, Any], dict[str, Any]] | None = None
 
     def __enter__(self) -> "Tracker":
@@ -152,7 +155,8 @@ class Tracker(Checkpoint):
             # A new name each time: W&B names its folders by the second.
             aside = f"abandoned-{mark.parent.name}-{secrets.token_hex(2)}"
             mark.parent.rename(mark.parent.with_name(aside))
-            self._rows, self._sent = 0, {}
+            self._rows = 0
+            self._sent = {}
 
     def _finish(self, run: wandb.Run, exit_code: int) -> None:
         self._send_history(run)

@@ -65,7 +65,8 @@ def non_gaussian(pair: Sequence[np.ndarray], columns: np.ndarray | None) -> np.n
 
 def _significant(values: np.ndarray) -> np.ndarray:
     """Each column's statistic is exponential if it is Gaussian, so their sum is gamma."""
-    statistics, k = negentropy(values) * effective_rows(values), values.shape[1]
+    statistics = negentropy(values) * effective_rows(values)
+    k = values.shape[1]
     if stats.gamma.sf(statistics.sum(), k) < SHAPE_LEVEL:
         return statistics > -np.log(FURTHER_SHAPE_LEVEL)
     return statistics > np.log(k / SHAPE_LEVEL)
@@ -81,7 +82,8 @@ def autoregression(
     """
     fits = []
     for column in standardised(series).T:
-        now, past = column[histories[:, 0]], column[histories[:, 1:]]
+        now = column[histories[:, 0]]
+        past = column[histories[:, 1:]]
         influence = np.linalg.pinv(past.T @ past, hermitian=True) @ past.T
         errors = now - past @ (coefficients := influence @ now)
         fits.append((coefficients, (influence * errors**2) @ influence.T, errors))

@@ -55,9 +55,12 @@ class Refitter:
         )
         condition = data.observations.condition
         halves = [each[: len(each) // 2 * 2].reshape(2, -1) for each in by_label(rows, condition)]
-        self.usable, self.halves = rows, np.sort(np.hstack(halves))
+        self.usable = rows
+        self.halves = np.sort(np.hstack(halves))
         first, second = self.halves
-        self.data, self.seed, self.options = data, seed, options
+        self.data = data
+        self.seed = seed
+        self.options = options
         self.splits = {
             FIRST: contiguous_split(first, data.holdout, condition, data.observations.values),
             SECOND: contiguous_split(second, data.holdout, condition, data.observations.values),

@@ -26,7 +26,8 @@ def residual_checks(
     """`purity` and `clarity` for a model's `(N, k)` sources, if it leaves a table a residual."""
     if sample.columns is None or sample.columns.shape[-1] <= sources.shape[1]:
         return None
-    x, sources = joined(sample.columns), joined(sample.compared(sources))
+    x = joined(sample.columns)
+    sources = joined(sample.compared(sources))
     residual = np.nan_to_num(x - model.in_chunks(model.to_data, sources), posinf=0, neginf=0)
     count = min(_DIRECTIONS, x.shape[1] - sources.shape[1], len(x) // _ROWS_PER_DIRECTION)
     directions = randomized_svd(standardised(residual), max(count, 1), random_state=0)[0]
@@ -58,7 +59,8 @@ def clarity(model: Model, x: np.ndarray, residual: np.ndarray, sources: np.ndarr
     in it already has. A residual holds only `m − k` of the noise's `m` dimensions, and is scaled up
     for that. The result is `√(1 − var(move) / var(source))`.
     """
-    m, k = x.shape[1], sources.shape[1]
+    m = x.shape[1]
+    k = sources.shape[1]
     noise = np.random.default_rng(0).permuted(residual - residual.mean(0), axis=0)
     noisier = Observations(x + np.sqrt(m / (m - k)) * noise)
     moves = sources_on(model, noisier, np.arange(len(x))) - sources

@@ -76,10 +76,12 @@ def judge(
     pairs = [[_aligned(half, own) for half in halves] for halves in rounds]
     purity, clarity = np.ones((2, k)) if residual is None else residual
     independence = Independence(own, sample, dynamics, clarity)
-    shared, ties = independence.shared_sizes(), independence.ties()
+    shared = independence.shared_sizes()
+    ties = independence.ties()
     votes = [_told_apart(pair, sample, dynamics, shared) for pair in pairs]
     told = {kind: np.mean([vote[kind] for vote in votes], axis=0) > 0.5 for kind in votes[0]}
-    shaped, alike = np.diag(told["shape"]), ~np.any(list(told.values()), axis=0)
+    shaped = np.diag(told["shape"])
+    alike = ~np.any(list(told.values()), axis=0)
     np.fill_diagonal(alike, k == 1 and not shaped[0])
     misfit = mixing == "orthogonal" and independence.contradicts_orthogonality(ties)
     stabilities = np.array([_agreement(own, pairs, sample, np.array([i])) for i in range(k)])
@@ -87,7 +89,8 @@ def judge(
     if sample.columns is not None and excused.any():
         excused &= explained_by_distortion(joined(sample.compared(own)), joined(sample.columns))
 
-    names, sources = source_names(k), []
+    names = source_names(k)
+    sources = []
     for i, name in enumerate(names):
         stability = float(stabilities[i])
         faults = {
@@ -115,7 +118,8 @@ def judge(
     groups: list[Facts] = []
     failing = np.array([not source["reliable"] for source in sources])
     for inside in independence.groups(failing, alike & (shared | shared.T)):
-        members, name = np.flatnonzero(inside), f"g{len(groups) + 1}"
+        members = np.flatnonzero(inside)
+        name = f"g{len(groups) + 1}"
         stability = _agreement(own, pairs, sample, members)
         faults = {
             _UNSTABLE: stability < STABLE,
@@ -195,7 +199,8 @@ def _told_apart(
     The diagonal of `shape` says which sources are not Gaussian.
     """
     halves = [sample.compared(sources) for sources in pair]
-    shaped, errors = evidence.non_gaussian(halves, sample.columns), evidence.unseen(halves)
+    shaped = evidence.non_gaussian(halves, sample.columns)
+    errors = evidence.unseen(halves)
     told = {"shape": shaped | shaped[:, None]}
     for i, j in np.argwhere(shared & told["shape"]):
         told["shape"][[i, j], [j, i]] = evidence.has_axes(errors[:, i], errors[:, j])

@@ -38,7 +38,8 @@ def assess(
     require(0 < refits <= MOST_REFITS, f"refits must be 1 to {MOST_REFITS}, not {refits}.")
     data.reduced = model.reduces
     refitter = Refitter(data, seed, **options)
-    summary, k = model.summary(), len(model.order)
+    summary = model.summary()
+    k = len(model.order)
     dynamics = summary.get("dynamics", [])
     used = summary.get("refined_sources") or summary.get("active_latents") or k
     if isinstance(model, Flow):
@@ -95,7 +96,8 @@ def _dependence(model: Model, data: DataModule, used: int) -> dict[str, Any] | N
 
 def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     """The gain over a linear model, for a flow whose own solver did not measure it."""
-    summary, rows = model.summary(), refitter.data.rows["test"]
+    summary = model.summary()
+    rows = refitter.data.rows["test"]
     if not isinstance(model, Flow) or "gain_over_linear" in summary or not summary["normalised"]:
         return {}
     # Models that set redundant columns aside in different ways have densities in different units.

@@ -49,7 +49,8 @@ class CelebA(ImageData):
         super().__init__(batch_size)
         require(0 < crop <= CELEBA_WIDTH, f"crop must be 1 to {CELEBA_WIDTH} pixels, not {crop}.")
         self.framing = ImageInput(image_size, channels, crop=crop).framing
-        self.root, self.download = Path(root).expanduser(), download
+        self.root = Path(root).expanduser()
+        self.download = download
 
     def prepare_data(self) -> None:
         if images := image_folder(self.root):

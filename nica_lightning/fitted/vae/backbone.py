@@ -36,7 +36,8 @@ class Backbone:
     def __init__(self, name: str, revision: str | None = None, size: int | None = None) -> None:
         if revision is None and Path(name).expanduser().is_dir():
             name = str(Path(name).expanduser().absolute())
-        self.name, self.size = name, size
+        self.name = name
+        self.size = size
         self.revision = revision or self._locate(None)[1]
         self._loaded: tuple[Any, dict[str, Any]] | None = None
 
@@ -59,7 +60,8 @@ class Backbone:
         convolutional network the mean of its last map.
         """
         self._loaded = self._loaded or self._load()
-        network, settings = self._loaded[0].to(x.device), self._loaded[1]
+        network = self._loaded[0].to(x.device)
+        settings = self._loaded[1]
         patch = getattr(network.config, "patch_size", 1)
         patch = patch if isinstance(patch, int) else patch[0]
         side = self.size or patch * math.ceil(_ENLARGEMENT * x.shape[-1] / patch)
@@ -67,7 +69,8 @@ class Backbone:
             torch.tensor(settings[key], device=x.device).reshape(-1, 1, 1) for key in _IMAGENET
         )
         flexible = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
-        options, features = {"interpolate_pos_encoding": True} if flexible else {}, []
+        options = {"interpolate_pos_encoding": True} if flexible else {}
+        features = []
         for some in x.split(max(1, _PIXELS_AT_ONCE // side**2)):
             pixels = F.interpolate(some.float() / 255, (side, side), mode="bicubic", antialias=True)
             with torch.autocast(x.device.type, enabled=False), self._explained("run on images"):

@@ -101,7 +101,8 @@ class PatchAutoencoder(Convolutional):
         self.register_buffer("spread", torch.ones(()))
         self.units = nn.Parameter(torch.zeros(2, latents))
         stride = _PATCH * 2 ** (len(widths) - 1)
-        patch, bottom = self.shape[0] * _PATCH**2, (widths[-1], *self.grid(stride))
+        patch = self.shape[0] * _PATCH**2
+        bottom = (widths[-1], *self.grid(stride))
         encoder = [
             nn.PixelUnshuffle(_PATCH),
             nn.Conv2d(patch, widths[0], 3, padding=1),
@@ -138,7 +139,8 @@ class _Bypassed(nn.Module):
 
     def __init__(self, layers: list[nn.Module], inputs: int, outputs: int) -> None:
         super().__init__()
-        self.layers, self.linear = nn.Sequential(*layers), nn.Linear(inputs, outputs)
+        self.layers = nn.Sequential(*layers)
+        self.linear = nn.Linear(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.layers(x) + self.linear(x)) * math.sqrt(0.5)

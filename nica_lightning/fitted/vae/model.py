@@ -85,13 +85,25 @@ class FittedVAE(FittedModel):
         self.inferred = n_components if backbone is None else free_latents
         self.prior.resize(self.inferred)
         self.analytic = kind.analytic and registry.build("activations", activation).analytic
-        self.activation, self.network, self.n_components = activation, network, n_components
-        self.kl_weight, self.mse_weight, self.pyramid_weight = kl_weight, mse_weight, pyramid_weight
-        self.pyramid_ratio, self.focus, self.flip = pyramid_ratio, focus, flip
-        self.colour_weight, self.kl_surge = colour_weight, kl_surge
-        self.backbone, self.backbone_size = backbone, backbone_size
-        self.refine, self.max_refined, self.max_depth = refine, max_refined, max_depth
-        self.lr, self.lr_decay, self.weight_decay = lr, lr_decay, weight_decay
+        self.activation = activation
+        self.network = network
+        self.n_components = n_components
+        self.kl_weight = kl_weight
+        self.mse_weight = mse_weight
+        self.pyramid_weight = pyramid_weight
+        self.pyramid_ratio = pyramid_ratio
+        self.focus = focus
+        self.flip = flip
+        self.colour_weight = colour_weight
+        self.kl_surge = kl_surge
+        self.backbone = backbone
+        self.backbone_size = backbone_size
+        self.refine = refine
+        self.max_refined = max_refined
+        self.max_depth = max_depth
+        self.lr = lr
+        self.lr_decay = lr_decay
+        self.weight_decay = weight_decay
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.compiles = compile
         self.refinement: Refinement | None = None
@@ -108,7 +120,8 @@ class FittedVAE(FittedModel):
         # One that is kept still knows the data's features when the best weights are restored.
         if pretrained and not (self.pretrained and self.pretrained.structure() == pretrained):
             self.pretrained = Pretrained(**pretrained)
-        shape, k = structure["shape"], self.given + self.inferred
+        shape = structure["shape"]
+        k = self.given + self.inferred
         kind = registry.resolve("networks", self.network)
         self.net = kind(shape, k, self.widths, self.activation, self.dense)
         self.net.to(memory_format=self.layout)

@@ -26,8 +26,11 @@ class Pixels(nn.Module):
         layout: torch.memory_format,
     ) -> None:
         super().__init__()
-        self.mse_weight, self.pyramid_weight = mse_weight, pyramid_weight
-        self.pyramid_ratio, self.flip, self.layout = pyramid_ratio, flip, layout
+        self.mse_weight = mse_weight
+        self.pyramid_weight = pyramid_weight
+        self.pyramid_ratio = pyramid_ratio
+        self.flip = flip
+        self.layout = layout
         self.colour_weight = colour_weight
         self.levels = pyramid_depth(*shape[1:])
         emphasis = centre_weights(shape[1], shape[2], focus) if focus else None

@@ -33,7 +33,9 @@ class Features:
     """
 
     def __init__(self, backbone: Backbone, images: np.ndarray, device: torch.device) -> None:
-        self.backbone, self.images, self.device = backbone, images, device
+        self.backbone = backbone
+        self.images = images
+        self.device = device
         self.starts = range(0, len(images), _BLOCK)
         self.keys = [image_key(image) for image in images]
 
@@ -42,7 +44,8 @@ class Features:
         missing = [start for start in self.starts[rank::ranks] if not self._path(start).exists()]
         if missing:
             remove_unused(self._path(0).parent)
-        console, hidden = Console(stderr=True), rank > 0 or len(missing) < 2
+        console = Console(stderr=True)
+        hidden = rank > 0 or len(missing) < 2
         for start in track(missing, "Computing features", console=console, disable=hidden):
             self._block(start)
 
@@ -91,7 +94,8 @@ class Pretrained(nn.Module):
 
     def __init__(self, backbone: dict[str, Any], features: int, components: int) -> None:
         super().__init__()
-        self.backbone, self.components = Backbone(**backbone), components
+        self.backbone = Backbone(**backbone)
+        self.components = components
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("projection", torch.zeros(features, components))
         self.known = np.empty((0, components), np.float32)
@@ -102,7 +106,8 @@ class Pretrained(nn.Module):
     def fitted(cls, backbone: Backbone, features: np.ndarray, most: int) -> "Pretrained":
         """With at `most` so many principal components of `features`, `(n, d)`."""
         variances, axes = np.linalg.eigh(np.cov(features.T))
-        variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
+        variances = variances[::-1][:most]
+        axes = axes[:, ::-1][:, :most]
         kept = variances > _LEAST_VARIANCE * max(variances[0], _LEAST_VARIANCE)
         require(kept.sum() > 1, f"The features of {backbone.name} hardly vary on these images.")
         module = cls(backbone.identity(), features.shape[1], int(kept.sum()))
@@ -121,7 +126,8 @@ class Pretrained(nn.Module):
 
     def remember(self, features: Features) -> None:
         """Spare the images of a data set the backbone from now on."""
-        mean, self._known_under = self.mean.cpu().numpy(), self.projection.cpu().clone()
+        mean = self.mean.cpu().numpy()
+        self._known_under = self.projection.cpu().clone()
         self.known = np.concatenate([(f - mean) @ self._known_under.numpy() for f in features])
         self._rows = {key: row for row, key in enumerate(features.keys)}
 

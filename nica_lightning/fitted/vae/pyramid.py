@@ -12,7 +12,8 @@ _EDGE_WEIGHT = 0.05
 
 def centre_weights(height: int, width: int, focus: float) -> Tensor:
     """`(H, W)` weights of mean 1: a Gaussian of deviation `focus` half-sides, over a low floor."""
-    y, x = torch.linspace(-1, 1, height)[:, None], torch.linspace(-1, 1, width)
+    y = torch.linspace(-1, 1, height)[:, None]
+    x = torch.linspace(-1, 1, width)
     weights = (-(x * x + y * y) / (2 * focus**2)).exp() + _EDGE_WEIGHT
     return weights / weights.mean()
 

@@ -24,10 +24,12 @@ class Refinement(nn.Module):
         self.register_buffer("centre", centre.double())
         self.register_buffer("axes", axes.double())
         self.register_buffer("spread", spread.double())
-        self.flow, self.active = FittedFlow(), flow.density.channels
+        self.flow = FittedFlow()
+        self.active = flow.density.channels
         # The VAE orders the sources, so the flow's own order is left behind.
         self.flow.build(flow.structure())
-        self.flow.scaling, self.flow.density = flow.scaling, flow.density
+        self.flow.scaling = flow.scaling
+        self.flow.density = flow.density
         self.requires_grad_(False)
 
     @classmethod
@@ -55,5 +57,6 @@ class Refinement(nn.Module):
 
     def sample(self, n: int) -> Tensor:
         """Refined latents from the flow's prior. The rest are normal, of deviation `spread`."""
-        first, spread = self.flow.sample_latents(n), self.spread[self.active :]
+        first = self.flow.sample_latents(n)
+        spread = self.spread[self.active :]
         return torch.cat([first, spread * torch.randn(n, len(spread)).to(spread)], dim=1)

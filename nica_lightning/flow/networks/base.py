@@ -30,7 +30,8 @@ class FlowNetwork(Step):
 
     def __init__(self, channels: int, depth: int, activation: Spec) -> None:
         super().__init__()
-        self.channels, self.depth = channels, depth
+        self.channels = channels
+        self.depth = depth
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs `(n, m)` and the log of the Jacobian's absolute determinant `(n,)`."""

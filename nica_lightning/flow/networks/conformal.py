@@ -87,7 +87,8 @@ class MoebiusHead(nn.Module):
 
     def with_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs `(n, d)` and the Jacobian `(n, d, d)`."""
-        matrix, bend = self.matrix, self.bend
+        matrix = self.matrix
+        bend = self.bend
         y, sigma = moebius(x, bend)
         u = y @ matrix.T
         jacobian = matrix.addcmul((matrix @ bend)[:, None], x[:, None], value=-2)

@@ -29,7 +29,8 @@ class Dense(Step):
         self.weight = nn.Parameter(torch.eye(channels, channels + 1))
 
     def unmix(self, x: Tensor, rows: Rows | None = None) -> tuple[Tensor, Tensor]:
-        matrix, bias = self.weight[:, :-1], self.weight[:, -1]
+        matrix = self.weight[:, :-1]
+        bias = self.weight[:, -1]
         return nn.functional.linear(x, matrix, bias), torch.linalg.slogdet(matrix).logabsdet
 
     forward = unmix

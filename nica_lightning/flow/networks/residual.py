@@ -74,9 +74,11 @@ class ResidualNetwork(FlowNetwork):
     def inverse(self, u: Tensor) -> Tensor:
         u = (u - self.shift) / self.log_scale.exp()
         for inner, phase, outer in reversed(self._blocks()):
-            target, tolerance = u, 16 * torch.finfo(u.dtype).eps * (1 + u.abs().sum(1, True))
+            target = u
+            tolerance = 16 * torch.finfo(u.dtype).eps * (1 + u.abs().sum(1, True))
             for _ in range(_MOST_ITERATIONS):
-                before, u = u, target - torch.addmm(phase, u, inner.T).sin() @ outer
+                before = u
+                u = target - torch.addmm(phase, u, inner.T).sin() @ outer
                 if not ((u - before).abs() > tolerance).any():
                     break
         return self.head.inverse(u)

@@ -41,9 +41,12 @@ class StackedDensity(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Each replica's mean negative log-likelihood `(r,)` of its own rows in `(r, k, n)`."""
-        (r, k), network, prior = self.shape, self.parts.dense_network, self.parts.prior
+        (r, k) = self.shape
+        network = self.parts.dense_network
+        prior = self.parts.prior
         weights = torch.stack([layer.weight for layer in network.dense]).unflatten(1, (r, k))
-        matrices, biases = weights[..., :-1], weights[..., -1:]
+        matrices = weights[..., :-1]
+        biases = weights[..., -1:]
         layers = zip(matrices.unbind(), biases.unbind(), [*network.maps, None], strict=True)
         by_channel = x.new_zeros(r * k)
         for matrix, bias, activation in layers:
@@ -51,7 +54,8 @@ class StackedDensity(nn.Module):
             u = torch.baddbmm(bias, matrix, x).flatten(0, 1).T
             if activation is not None:
                 u, log_slope = activation.with_log_slope(u)
-                x, by_channel = u.T.unflatten(0, (r, k)), by_channel + log_slope.sum(0)
+                x = u.T.unflatten(0, (r, k))
+                by_channel = by_channel + log_slope.sum(0)
         if not prior.unrestricted:
             u, log_slope = prior.to_support(u)
             by_channel = by_channel + log_slope.sum(0)

@@ -44,7 +44,8 @@ class SourceModel(nn.Module):
         plugged: Spec | None = None,
     ) -> None:
         super().__init__()
-        self.errors, self.steps = errors, nn.ModuleDict()
+        self.errors = errors
+        self.steps = nn.ModuleDict()
         if labels:
             self.steps["labels"] = Labels(sources, labels)
         if lags:

@@ -66,17 +66,20 @@ class Prediction(SourceStep):
 
     def __init__(self, sources: int, lags: int) -> None:
         super().__init__()
-        self.lags, self.weight = lags, nn.Parameter(torch.zeros(sources, lags + 3))
+        self.lags = lags
+        self.weight = nn.Parameter(torch.zeros(sources, lags + 3))
 
     def _estimate(self, s: Tensor, rows: Rows) -> None:
         """Least squares."""
-        lags, known = self.lags, (rows.age >= self.lags).double()[self.lags :]
+        lags = self.lags
+        known = (rows.age >= self.lags).double()[self.lags :]
         for i, source in enumerate(s.T.double()):
             shifted = source.contiguous().unfold(0, len(known), 1).flip(0)
             columns = torch.cat([shifted[1:], torch.ones_like(shifted[:1]), shifted[:1]])
             gram = (columns * known) @ columns.T / known.sum().clamp_min(1)
             # The ridge only keeps a pure tone, whose lags are collinear, solvable.
-            size, cross = source.square().mean(), gram[:-1, -1]
+            size = source.square().mean()
+            cross = gram[:-1, -1]
             phi = torch.linalg.solve(gram[:-1, :-1] + 1e-9 * size * torch.eye(lags + 1), cross)
             sizes = torch.stack([(gram[-1, -1] - phi @ cross).clamp_min(1e-8 * size), size])
             self.weight[i] = torch.cat([phi, sizes.log() / 2])
@@ -120,9 +123,11 @@ class Variance(SourceStep):
         rates = _rates(rows, x).T[:, None]
         squares = torch.where(rows.age[:, None] > 0, x.roll(1, 0) ** 2, 1.0)
         # The recursion as a parallel scan: each round doubles the rows that a mean has seen.
-        means, kept = rates * squares[..., None], 1 - rates
+        means = rates * squares[..., None]
+        kept = 1 - rates
         for shift in (2**i for i in range(len(x).bit_length())):
-            means, kept = means + kept * means.roll(shift, 0), kept * kept.roll(shift, 0)
+            means = means + kept * means.roll(shift, 0)
+            kept = kept * kept.roll(shift, 0)
         variance = weight[..., 0].exp() + (weight[..., 1:].exp() * means).sum(-1)
         return x * variance.rsqrt(), -variance.log() / 2
 

@@ -26,7 +26,8 @@ class Surface(nn.Module):
 
     def __init__(self, channels: int, sources: int) -> None:
         super().__init__()
-        self.channels, self.sources = channels, sources
+        self.channels = channels
+        self.sources = sources
 
     @property
     def layout(self) -> dict[str, Any]:

@@ -31,7 +31,8 @@ class Curved(Surface):
         super().__init__(channels, sources)
         self.net = RowAutoencoder([channels], sources, RowAutoencoder.default_widths, "swish")
         self.depth = self.net.depth = depth
-        self.noise, self.prior = ChannelNoise(channels), registry.build("priors", prior)
+        self.noise = ChannelNoise(channels)
+        self.prior = registry.build("priors", prior)
         self.prior.resize(sources)
         self.prior_name = prior
         self.register_buffer("mean", torch.zeros(channels))
@@ -40,7 +41,8 @@ class Curved(Surface):
     @torch.no_grad()
     def start_at(self, x: Tensor, sources: Tensor, unit: Tensor) -> None:
         """Become the linear model of rows `x` with these white `sources`."""
-        self.mean, self.unit = x.mean(0), unit
+        self.mean = x.mean(0)
+        self.unit = unit
         # A standard Laplace source has the variance 2.
         noise = self.net.start_at(self._scaled(x), math.sqrt(2) * sources)
         self.noise.log_scale.copy_(noise.log())
@@ -82,7 +84,8 @@ class Curved(Surface):
 
         Every row gets the same evenly spread draws, so that its score depends on it alone.
         """
-        draws, bounds = _QUICK_DRAWS if quick else _DRAWS, []
+        draws = _QUICK_DRAWS if quick else _DRAWS
+        bounds = []
         sobol = torch.quasirandom.SobolEngine(self.sources, scramble=True, seed=0)
         uniform = sobol.draw(draws).clamp(1e-6, 1 - 1e-6).to(self.mean)
         offsets = torch.distributions.Laplace(0.0, 1.0, False).icdf(uniform)

@@ -52,9 +52,12 @@ class RowAutoencoder(Autoencoder):
     tail_slopes: Tensor
 
     def build(self) -> None:
-        (channels,), k = self.shape, self.latents
-        self.maps_in, self.maps_out = ChannelMaps(channels), ChannelMaps(channels)
-        self.unmixing, self.mixing = nn.Linear(channels, k), nn.Linear(k, channels)
+        (channels,) = self.shape
+        k = self.latents
+        self.maps_in = ChannelMaps(channels)
+        self.maps_out = ChannelMaps(channels)
+        self.unmixing = nn.Linear(channels, k)
+        self.mixing = nn.Linear(k, channels)
         self.encoder, self.decoder = self._network(channels, k), self._network(k, channels)
         self.log_scale = nn.Parameter(torch.zeros(k))
         self.register_buffer("tail_slopes", torch.zeros(2, channels))
@@ -109,7 +112,8 @@ class RowAutoencoder(Autoencoder):
         noise. They would then be rebuilt several deviations off. The latents do not change.
         """
         u = self._mixed(self.encode(x)[0])
-        tails, residual = _tails(u), x - self.maps_out(u)
+        tails = _tails(u)
+        residual = x - self.maps_out(u)
         self.tail_slopes = (tails * residual).sum(1) / (tails.square().sum(1) + _TAIL_RIDGE)
 
     def _mixed(self, z: Tensor) -> Tensor:

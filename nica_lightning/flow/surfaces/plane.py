@@ -36,11 +36,14 @@ class Plane(Surface):
     @classmethod
     def fitted(cls, x: Tensor, sources: int) -> "Plane":
         """For rows `(n, channels)` on the CPU."""
-        plane, x = cls(x.shape[1], sources), x.double()
+        plane = cls(x.shape[1], sources)
+        x = x.double()
         variances, axes = torch.linalg.eigh(torch.atleast_2d(x.T.cov(correction=0)))
-        plane.mean, plane.axes = x.mean(0), axes.flip(1)
+        plane.mean = x.mean(0)
+        plane.axes = axes.flip(1)
         plane.deviations = variances.flip(0).clamp_min(_LEAST_VARIANCE * variances[-1]).sqrt()
-        noise, options = plane.split(x)[1], torch.tensor(_DEGREES, dtype=torch.float64)
+        noise = plane.split(x)[1]
+        options = torch.tensor(_DEGREES, dtype=torch.float64)
         plane.degrees = max(options, key=lambda each: float(_student(noise, each).sum())).clone()
         return plane
 
@@ -50,8 +53,10 @@ class Plane(Surface):
         They get the mean and the covariance that these have on `x`, and are turned to agree with
         them (orthogonal Procrustes). A flow on the old coordinates then suits the new ones.
         """
-        plane, k = Plane.fitted(x, self.sources), self.sources
-        old, new = self.encode(x), plane.encode(x)
+        plane = Plane.fitted(x, self.sources)
+        k = self.sources
+        old = self.encode(x)
+        new = plane.encode(x)
         centre = old.mean(0)
         variances, axes = torch.linalg.eigh(torch.atleast_2d(old.T.cov(correction=0)))
         root = axes * variances.clamp_min(_LEAST_VARIANCE * variances[-1]).sqrt() @ axes.T

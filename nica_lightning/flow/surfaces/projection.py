@@ -33,13 +33,15 @@ class Projection(Scaling):
         """Onto at `most` so many components of `z`: the varying columns of `(x − shift) / unit`."""
         from sklearn.utils.extmath import randomized_svd  # A second, which `load` is spared.
 
-        (n, m), varies = z.shape, unit > 0
+        (n, m) = z.shape
+        varies = unit > 0
         _, values, axes = randomized_svd(z, min(most, n, m), random_state=0)
         kept = int((values > _LEAST_SINGULAR * values[0]).sum())
         basis = np.zeros((kept, len(unit)))
         basis[:, varies] = axes[:kept]
         projection = cls(len(unit), kept)
-        projection.shift, projection.unit = torch.tensor(shift), torch.tensor(unit)
+        projection.shift = torch.tensor(shift)
+        projection.unit = torch.tensor(unit)
         projection.project = torch.tensor(basis / np.where(varies, unit, 1)).T.contiguous()
         projection.restore = torch.tensor(basis * unit)
         projection.scale *= values[0] / math.sqrt(n)

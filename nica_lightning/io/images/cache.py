@@ -55,7 +55,8 @@ def cached_images(
                 f"({error.strerror}). Delete old files there, or set NICA_CACHE_DIR to a folder "
                 "with room."
             ) from error
-    pixels, kept = _pixels(notes, failed), (shape[0] - len(failed), *shape[1:])
+    pixels = _pixels(notes, failed)
+    kept = (shape[0] - len(failed), *shape[1:])
     mark_used(notes, pixels)
     if not kept[0]:
         return np.empty(kept, np.uint8), failed
@@ -174,7 +175,8 @@ def _fill(notes: Path, n: int, images: Iterable[np.ndarray | str]) -> dict[int, 
                         failed[i] = image
                     else:
                         file.write(image.tobytes())
-            pixels, crc = _pixels(notes, failed), _crc(draft)
+            pixels = _pixels(notes, failed)
+            crc = _crc(draft)
             # If another machine was quicker, it has its file open, and NFS would take that away.
             if _crc(pixels) != crc:
                 draft.replace(pixels)

@@ -49,7 +49,8 @@ class Framing:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         image = self._opaque(image)
-        size, method = (self.size, self.size), Image.Resampling.BILINEAR
+        size = (self.size, self.size)
+        method = Image.Resampling.BILINEAR
         if self.box is None:
             image = ImageOps.fit(image, size, method)
         else:

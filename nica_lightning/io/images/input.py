@@ -59,7 +59,8 @@ def read_framed(source: Any, framing: Framing) -> Observations:
         listing = find_images(source, notify=True)
         return read_images(listing, replace(framing, span=_files_span_for(listing, framing.span)))
     shape = tuple(getattr(source, "shape", ()))
-    side, channels = framing.size, framing.channels
+    side = framing.size
+    channels = framing.channels
     if shape in ((side, side), (channels, side, side)) or (len(shape) == 3 and shape[2] in (1, 3)):
         source = source[None]
     elif hasattr(source, "getbands"):  # One of Pillow's images.
@@ -103,7 +104,8 @@ def _span_for(stack: Stack, fitted: Range | None) -> Range:
 
     A few dark images may seem to have a narrower range, so their own is a last resort.
     """
-    own, kind = stack.span(), stack.first().dtype
+    own = stack.span()
+    kind = stack.first().dtype
     if fitted is None:
         return own
     if kind.kind in "ui" and kind.itemsize > 1 and not _in_units(fitted):

@@ -105,7 +105,8 @@ def _contents(path: Path) -> Contents | None:
 
 def _walk(root: Path, notify: bool) -> list[str]:
     """The files under `root`, but for hidden ones and run folders, whose figures are not data."""
-    names, seen = [], set()
+    names = []
+    seen = set()
     unlisted: list[OSError] = []
     for folder, subfolders, files in os.walk(root, onerror=unlisted.append, followlinks=True):
         here = Path(folder)

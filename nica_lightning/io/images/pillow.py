@@ -45,7 +45,8 @@ class PillowFrames:
         return [number for number in numbers if kinds[number] == kinds[0]]
 
     def load(self, number: int) -> Frame:
-        image, low = self._image, self._low_bytes
+        image = self._image
+        low = self._low_bytes
         image.seek(number)
         if number == 0 and not getattr(image, "is_animated", False):
             image.draft(None, (self._side, self._side))  # A JPEG decodes much faster when small.

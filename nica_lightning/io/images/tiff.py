@@ -61,7 +61,8 @@ def needs_tifffile(path: Path) -> bool:
         return False
     number_format = tags.get(_Tag.SampleFormat, (_UNSIGNED,))[0]
     compression = tags.get(_Tag.Compression, _UNCOMPRESSED)
-    bits, extras = tags.get(_Tag.BitsPerSample, (1,)), tags.get(_Tag.ExtraSamples, ())
+    bits = tags.get(_Tag.BitsPerSample, (1,))
+    extras = tags.get(_Tag.ExtraSamples, ())
     description = str(tags.get(_Tag.ImageDescription))
     return (
         bool(tags.next)

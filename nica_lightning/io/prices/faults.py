@@ -101,7 +101,8 @@ def _codes(prices: np.ndarray) -> np.ndarray:
 def _undone(moves: np.ndarray) -> np.ndarray:
     """Mask the jumps among one ticker's log returns that the next or the last jump cancels."""
     jumps = np.flatnonzero(abs(moves) > math.log(_JUMP))
-    there, back = jumps[:-1], jumps[1:]
+    there = jumps[:-1]
+    back = jumps[1:]
     cancel = abs(moves[there] + moves[back]) < _SAME_SIZE
     unreal = (back - there <= _BRIEF) | (abs(moves[there]) > _UNIT)
     undone = np.zeros(len(moves), dtype=bool)

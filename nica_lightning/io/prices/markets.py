@@ -84,7 +84,8 @@ def _shared_days(prices: pd.DataFrame) -> pd.DataFrame:
     priced = prices.notna()
     is_listed = priced.cummax() & priced[::-1].cummax()[::-1]
     weekday = pd.DatetimeIndex(prices.index).day_of_week
-    chances, trades = is_listed.groupby(weekday).sum(), priced.groupby(weekday).sum()
+    chances = is_listed.groupby(weekday).sum()
+    trades = priced.groupby(weekday).sum()
     fewest = np.where(chances.index >= _SATURDAY, 1, _FEWEST_WEEKS)
     closed = chances.ge(fewest, axis=0) & (trades < _OPEN_SHARE * chances)
     resting = closed.any()

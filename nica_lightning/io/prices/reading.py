@@ -42,7 +42,8 @@ def read_prices(source: Any, unused: Collection[str] = (), **given: Any) -> pd.D
     The index holds the dates, oldest first, if the source has any. Stray words are no error among
     the prices of the `unused` tickers, which are in lower case. The options are those of `Stocks`.
     """
-    options, is_path = Options(**given, dated=True), isinstance(source, str | os.PathLike)
+    options = Options(**given, dated=True)
+    is_path = isinstance(source, str | os.PathLike)
     if is_path and Path(source).expanduser().is_dir():
         return crsp.without_signs(_read_folder(Path(source).expanduser(), options, unused))
     sheet = read_sheet(source, options)
@@ -78,7 +79,8 @@ def _read_folder(
 ) -> pd.DataFrame:
     files = [path for path in folder.iterdir() if not _NO_DATA.match(path.name)]
     origin: dict[str, str] = {}
-    tables, offsets = [], []
+    tables = []
+    offsets = []
     dates = pd.DatetimeIndex([])
     for path in sorted(files, key=lambda path: (path != unpacked(path), path)):
         try:

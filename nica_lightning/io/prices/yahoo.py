@@ -101,7 +101,8 @@ def _closes(ticker: str, start: pd.Timestamp, end: pd.Timestamp, session: Any) -
 
     # `yfinance.download` turns every failure into an empty column, and so does `history` unless
     # this is off.
-    hidden, yf.config.debug.hide_exceptions = yf.config.debug.hide_exceptions, False
+    hidden = yf.config.debug.hide_exceptions
+    yf.config.debug.hide_exceptions = False
     try:
         bars = yf.Ticker(ticker, session=session).history(
             start=f"{start:%Y-%m-%d}", end=f"{end + _DAY:%Y-%m-%d}", auto_adjust=True

@@ -34,7 +34,8 @@ _OWN_TYPE = re.compile(r"(Stimulus|Response|Comment|New Segment|SyncStatus)/(.*)
 
 
 def read_brainvision(path: Path) -> Stream:
-    mne, header = extra("mne"), path.read_bytes()
+    mne = extra("mne")
+    header = path.read_bytes()
     for key, usual in _IGNORED_BY_MNE.items():
         if (value := _setting(header, key).upper()) not in ("", usual):
             raise NicaError(f"{path.name} has {key}={value}. Export it with {key}={usual}.")
@@ -46,7 +47,8 @@ def read_brainvision(path: Path) -> Stream:
         raise EOFError(f"{samples.name} ends in the middle of a sample")
     if raw.n_times < int(_setting(header, "DataPoints") or 0):
         raise EOFError(f"{samples.name} has fewer samples than its header promises")
-    markers, segments = _marker_file(path, header), {}
+    markers = _marker_file(path, header)
+    segments = {}
     if markers is not None:
         raw.set_annotations(mne.read_annotations(markers, raw.info["sfreq"]), verbose="warning")
         segments = _segments(markers.read_bytes(), raw)
@@ -66,7 +68,8 @@ def read_brainvision(path: Path) -> Stream:
 def rewrite_brainvision(stream: Stream, path: Path) -> None:
     """The input's header and markers under new names, and the samples in its own type and order."""
     assert stream.path is not None
-    header, markers = stream.path.read_bytes(), stream.layout
+    header = stream.path.read_bytes()
+    markers = stream.layout
     samples = path.with_suffix(".eeg")
     step = np.array([channel["cal"] * channel["range"] for channel in stream.raw.info["chs"]])
     kind = np.dtype(_TYPES[stream.raw.orig_format])
@@ -78,7 +81,8 @@ def rewrite_brainvision(stream: Stream, path: Path) -> None:
     else:
         if kind.kind == "i" and not fits(stream, step, np.iinfo(kind)):
             warn(f"The new values do not fit {stream.name}'s integers, and are written as floats.")
-            kind, header = np.dtype("<f4"), _with_settings(header, BinaryFormat="IEEE_FLOAT_32")
+            kind = np.dtype("<f4")
+            header = _with_settings(header, BinaryFormat="IEEE_FLOAT_32")
         by_channel = _setting(header, "DataOrientation") == "VECTORIZED"
         _write_samples(stream, samples, step, kind, by_channel)
     if markers is not None:
@@ -133,7 +137,8 @@ def _marker_lines(event: Event, stream: Stream) -> list[str]:
     kind, text = typed.groups() if typed else ("Comment", event.text)
     text = " ".join(text.splitlines()).replace(",", r"\1")
     start = None if stream.raw is None else stream.raw.info["meas_date"]
-    times, date = stream.times(np.array([event.row])), ""
+    times = stream.times(np.array([event.row]))
+    date = ""
     if kind == "New Segment" and start is not None and times is not None:
         date = f",{start + timedelta(seconds=stream.raw.first_time + times[0]):{_DATE}}"
     size = 1 if kind == "New Segment" else event.length

@@ -38,7 +38,8 @@ class Channels:
 
     def with_values(self, columns: list[str], values: np.ndarray) -> Self:
         """A copy with the `(n, m)` values in the place of a model's `columns`."""
-        names, table = self.find(columns), self.table
+        names = self.find(columns)
+        table = self.table
         new = pd.DataFrame(values, table.index, names, copy=False)
         joined = pd.concat([table.drop(columns=names), new], axis=1)
         return replace(self, table=joined[table.columns])

@@ -80,7 +80,8 @@ class _File:
         """At the rate of the fastest of the channels `fitted`, or else of all."""
         rate = max([self.rates[column] for column in fitted] or self.rates)
         per_record = round(rate * self.seconds)
-        length, info = self.count * per_record, self._info(rate)
+        length = self.count * per_record
+        info = self._info(rate)
         names = list(info["ch_names"])
         gaps = np.diff(self.onsets) - self.seconds
         resumed = (np.flatnonzero(np.abs(gaps) * rate > 0.5) + 1).tolist()  # Over half a sample.
@@ -88,7 +89,8 @@ class _File:
         smooth = {column: self._interpolated(column, per_record, resumed) for column in slow}
 
         def read(span: slice) -> np.ndarray:
-            first, end = span.start // per_record, -(-span.stop // per_record)
+            first = span.start // per_record
+            end = -(-span.stop // per_record)
             values = self._values(first, end, per_record)
             values = values[:, span.start - first * per_record :][:, : span.stop - span.start]
             for column, channel in smooth.items():
@@ -141,7 +143,8 @@ class _File:
 
     def _info(self, rate: float) -> Any:
         """MNE's account of the channels and the patient, for which one record is enough."""
-        mne, records = extra("mne"), self.records
+        mne = extra("mne")
+        records = self.records
         header = records.header_for(1)
         header[START] = header[START].replace(b":", b".")  # MNE would read `10:00:00` as midnight.
         short = io.BytesIO(header + records.load(self.path, 0, 1).tobytes())
@@ -174,7 +177,8 @@ class _File:
         durations = ends - np.interp(onsets, edges, clock)
         to_sample = np.arange(len(edges)) % 2 / rate  # From a record's end to its last sample.
         starts = np.interp(onsets, edges - to_sample, clock - to_sample)
-        texts, channels = [], []
+        texts = []
+        channels = []
         for _, text in inside:
             bare, _, name = text.rpartition("@@")  # MNE's way to name an event's channel.
             named = bool(bare) and name in raw.ch_names

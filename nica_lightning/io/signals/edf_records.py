@@ -65,7 +65,8 @@ class Records:
         """edfio's object for a file of just these `(count, size)` bytes."""
         # edfio takes no zero bytes as padding, decimal commas, or integers such as `32767.0`.
         header = self.header_for(len(records)).replace(b"\0", b" ")
-        labels, ranges = self.field(LABELS), self.field(PHYSICAL_RANGES)
+        labels = self.field(LABELS)
+        ranges = self.field(PHYSICAL_RANGES)
         header[labels] = header[labels].replace(b"DF Annotations", HIDDEN.encode())
         header[ranges] = header[ranges].replace(b",", b".")
         for at in range(*self.field(DIGITAL_RANGES).indices(len(header))[:2], 8):

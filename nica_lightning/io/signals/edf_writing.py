@@ -44,13 +44,16 @@ _YEARS = range(1985, 2085)
 def rewrite_edf(stream: Stream, path: Path) -> None:
     """Every byte of the input but the changed channels' samples, and a range that they outgrow."""
     assert stream.path is not None
-    old, original = stream.layout, stream.original or stream
-    new, per_record = _widened(stream), _rows_per_record(stream, old)
+    old = stream.layout
+    original = stream.original or stream
+    new = _widened(stream)
+    per_record = _rows_per_record(stream, old)
     with path.open("wb") as file:
         file.write(new.header_for(stream.length // per_record))
         for span in stream.pieces(per_record):
             records = old.load(stream.path, span.start // per_record, span.stop // per_record)
-            before, after = old.opened(records).signals, new.opened(records)
+            before = old.opened(records).signals
+            after = new.opened(records)
             change = stream.read(span) - original.read(span)
             for column in stream.changed:
                 # The change is resampled, and not the values: a channel may have its own rate.
@@ -67,7 +70,8 @@ def write_edf(stream: Stream, path: Path) -> None:
     if old is None:
         per_record, seconds = _record_for(stream)
     else:
-        per_record, seconds = _rows_per_record(stream, old), old.blank.data_record_duration
+        per_record = _rows_per_record(stream, old)
+        seconds = old.blank.data_record_duration
     count = math.ceil(stream.length / per_record)
     if old is None or not old.texts:
         texts = _annotation_records(stream, count, per_record, seconds)
@@ -119,12 +123,14 @@ def _rows_per_record(stream: Stream, records: Records) -> int:
 
 def _widened(stream: Stream) -> Records:
     """The input's layout, with a wider range for each channel that would else be clipped."""
-    old, widened = stream.layout, []
+    old = stream.layout
+    widened = []
     short = old.opened(np.zeros((2, old.size), np.uint8))  # Two records have room for two values.
     for column in stream.changed:
         signal = short.signals[old.channels[column]]
         low, high = sorted(signal.physical_range)
-        ends, slack = _ends(stream, column) / scale_of(signal), abs(step_of(signal)) / 2
+        ends = _ends(stream, column) / scale_of(signal)
+        slack = abs(step_of(signal)) / 2
         if low - slack < ends[0] and ends[1] < high + slack:
             continue
         if (_ends(stream, column) != _ends(stream.original or stream, column)).any():
@@ -134,7 +140,8 @@ def _widened(stream: Stream) -> Records:
     if not widened:
         return old
     warn(f"The new values of {listed(widened)} pass the input's physical range, so it is widened.")
-    header, ranges = bytearray(old.header), old.field(PHYSICAL_RANGES)
+    header = bytearray(old.header)
+    ranges = old.field(PHYSICAL_RANGES)
     header[ranges] = short.to_bytes()[ranges]
     return Records(bytes(header))
 
@@ -206,7 +213,8 @@ def _new_records(
     stream: Stream, is_bdf: bool, per_record: int, seconds: float, text: int
 ) -> Records:
     """The layout of a new file, which has room for `text` bytes of annotations in each record."""
-    edfio, letter = extra("edfio"), "B" if is_bdf else "E"
+    edfio = extra("edfio")
+    letter = "B" if is_bdf else "E"
     kind = edfio.BdfSignal if is_bdf else edfio.EdfSignal
     signals = []
     for samples, fields in _signal_fields(stream, _half_range(is_bdf), per_record):
@@ -222,7 +230,8 @@ def _new_records(
     file = (edfio.Bdf if is_bdf else edfio.Edf)(signals, data_record_duration=seconds)
     _describe(file, stream)
     records = Records(file.to_bytes()[: file.bytes_in_header_record])
-    header, labels = bytearray(records.header), records.field(LABELS)
+    header = bytearray(records.header)
+    labels = records.field(LABELS)
     header[labels] = header[labels].replace(HIDDEN.encode(), b"DF Annotations")
     header[VARIANT] = f"{letter}DF+C".encode()
     if isinstance(old := stream.layout, Records) and old.texts:
@@ -254,14 +263,17 @@ def _describe(file: Any, stream: Stream) -> None:
 def _signal_fields(stream: Stream, half: int, per_record: int) -> list[tuple[int, dict[str, Any]]]:
     """Each channel's samples in a record, and its arguments for edfio."""
     old = stream.layout if isinstance(stream.layout, Records) else None
-    kinds, found = kinds_of(stream), []
+    kinds = kinds_of(stream)
+    found = []
     for column, (name, volts) in enumerate(zip(stream.names, in_volts(stream), strict=True)):
-        ends, samples = _ends(stream, column), per_record
+        ends = _ends(stream, column)
+        samples = per_record
         fields: dict[str, Any] = {"label": _label(name), "digital_range": (-half, half - 1)}
         unit = stream.units.get(name, "V" if volts else "")
         trigger = is_trigger(name, kinds[name])
         if volts and not trigger and np.abs(ends).max() * 1e6 < _MOST_MICROVOLTS:
-            unit, ends = "uV", ends * 1e6
+            unit = "uV"
+            ends = ends * 1e6
         if trigger and stream.extent.whole[column]:
             ends = _code_range(name, np.rint(ends), half)
         elif ends[0] == ends[1]:

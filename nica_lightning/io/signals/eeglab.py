@@ -67,7 +67,8 @@ def rewrite_eeglab(stream: Stream, path: Path) -> None:
 
 def write_eeglab(stream: Stream, path: Path) -> None:
     extra("eeglabio")
-    rate, events = stream.rate or 1, events_to_write(stream, "boundary")
+    rate = stream.rate or 1
+    events = events_to_write(stream, "boundary")
     # A boundary lies halfway between two samples, and lasts as long as what is missing there.
     onsets = np.array([event.row - 0.5 * event.is_join for event in events]) / rate
     durations = [

@@ -44,7 +44,8 @@ def events_of(raw: Any, first: float = -math.inf, last: float = math.inf) -> lis
     """
     if raw is None:
         return []
-    found, rate = raw.annotations, raw.info["sfreq"]
+    found = raw.annotations
+    rate = raw.info["sfreq"]
     starts = (found.onset - raw.first_time) * rate
     lengths = np.nan_to_num(found.duration) * rate
     rows = np.floor(starts + _OVER_HALF).clip(min=0)
@@ -74,7 +75,8 @@ def events_to_write(stream: Stream, join: str) -> list[Event]:
 
 def marked_bad(raw: Any, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Which of the rising `rows` lie under a `BAD` annotation, and those annotations' names."""
-    bad, names = np.zeros(len(rows), dtype=bool), []
+    bad = np.zeros(len(rows), dtype=bool)
+    names = []
     for event in events_of(raw, rows[0], rows[-1]):
         if event.is_bad:
             start, end = np.searchsorted(rows, [event.row, event.row + max(event.length, 1)])

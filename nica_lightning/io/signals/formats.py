@@ -239,7 +239,8 @@ def _read(path: Path, variable: str | None) -> Stream:
     suffix = _suffix(path)
     require(path.is_file(), f"There is no file {path}. Check the path.")
     if suffix in _HEADERS:
-        kind, header = FORMATS[_HEADERS[suffix]].name, path.with_suffix(_HEADERS[suffix])
+        kind = FORMATS[_HEADERS[suffix]].name
+        header = path.with_suffix(_HEADERS[suffix])
         raise NicaError(
             f"{path.name} is one part of a recording in {kind}'s format. Give {header}."
         )

@@ -31,7 +31,8 @@ def _facts(stream: Stream) -> dict[str, str]:
             facts[key] = f"the own rate of {listed(names)}, resampled to {stream.rate:g} Hz"
     if not has_own_info(stream):
         return facts
-    info, facts["names"] = stream.raw.info, "the channels' names"
+    info = stream.raw.info
+    facts["names"] = "the channels' names"
     if len(stream.raw.annotations):
         facts["events"] = f"its {len(stream.raw.annotations):,} event(s)"
     if info["meas_date"]:

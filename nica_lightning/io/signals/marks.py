@@ -102,7 +102,8 @@ def in_volts(stream: Stream) -> list[bool]:
     """Whether each channel's values are volts."""
     if not has_own_info(stream):
         return [False] * len(stream.names)
-    volt, kinds = extra("mne").io.constants.FIFF.FIFF_UNIT_V, kinds_of(stream)
+    volt = extra("mne").io.constants.FIFF.FIFF_UNIT_V
+    kinds = kinds_of(stream)
     return [
         channel["unit"] == volt and name not in stream.units and kinds[name] != "stim"
         for name, channel in zip(stream.names, stream.raw.info["chs"], strict=True)
@@ -132,7 +133,8 @@ def _alike(stream: Stream, names: list[str]) -> list[str]:
         groups["V" if volts_in(unit) else unit, stream.rates.get(name, 0.0)].append(name)
 
     def rank(key: tuple[str, float]) -> tuple[float, ...]:
-        (unit, rate), size = key, len(groups[key])
+        (unit, rate) = key
+        size = len(groups[key])
         electrodes = sum(_ELECTRODE.fullmatch(name) is not None for name in groups[key])
         return size >= _FEWEST_CHANNELS, electrodes, unit == "V", size, rate
 

@@ -95,7 +95,8 @@ def _make_writable(value: Any, stored: Any, name: str) -> None:
     if not isinstance(value, np.ndarray) or not value.dtype.hasobject:
         return
     for field in value.dtype.names or [...]:
-        cells, others = value[field], stored[field]
+        cells = value[field]
+        others = stored[field]
         for at, cell in np.ndenumerate(cells):
             if isinstance(cell, np.ndarray) and cell.size == 1 and cell.item() is None:
                 cells[at] = {}
@@ -112,7 +113,8 @@ def _copy_version_7_3(source: Path, target: Path, changes: Changes) -> None:
     with extra("h5py").File(contents, "r+") as file:
         for key, change in changes.items():
             old = file[place := key.replace(".", "/")]
-            new, attributes = change(old[()].T), dict(old.attrs)
+            new = change(old[()].T)
+            attributes = dict(old.attrs)
             if isinstance(new, str):
                 new = np.frombuffer(new.encode("utf-16-le"), "<u2")[None]
                 attributes = {"MATLAB_class": np.bytes_("char"), "MATLAB_int_decode": np.int32(2)}

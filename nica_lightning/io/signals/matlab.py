@@ -32,20 +32,24 @@ def read_matlab(path: Path, variable: str | None = None) -> Stream:
     """The array `variable`, or vectors that it lists, or else the file's only candidate."""
     found = variables_of(path)
     chosen = _chosen(found, variable, path.name)
-    array, pauses = found[chosen[0]], {}
+    array = found[chosen[0]]
+    pauses = {}
     if array.ndim == 1:
         values = np.column_stack([found[name] for name in chosen])
-        layout, names = _Layout(chosen), chosen
+        layout = _Layout(chosen)
+        names = chosen
     else:
         axes, names = _axes(array, _called(found, _NAMES, chosen[0]), f"{path.name}: {chosen[0]!r}")
-        layout, ordered = _Layout(chosen, axes), array.transpose(axes)
+        layout = _Layout(chosen, axes)
+        ordered = array.transpose(axes)
         values = ordered.reshape(-1, len(names))
         pauses = dict.fromkeys(range(0, len(values), ordered.shape[-2])[1:], 0.0)
     check_length(path.name, *values.shape)
     rates = _called(found, _RATES, chosen[0])
     rates = [x for x in rates if isinstance(x, int | float) and 0 < x < np.inf]
     stream = Stream.of(path.name, names, values, float(rates[0]) if rates else None)
-    stream.pauses, stream.layout = pauses, layout
+    stream.pauses = pauses
+    stream.layout = layout
     if others := [n for n in found if n not in chosen and _bare(n) not in (*_RATES, *_NAMES)]:
         stream.particulars = [f"the variable(s) {listed(others)}"]
     return stream
@@ -54,7 +58,8 @@ def read_matlab(path: Path, variable: str | None = None) -> Stream:
 def rewrite_matlab(stream: Stream, path: Path) -> None:
     """The input with new values in the signals' own variables, in their shape and class."""
     assert stream.path is not None
-    (variables, axes), values = stream.layout, stream.table.to_numpy()
+    (variables, axes) = stream.layout
+    values = stream.table.to_numpy()
     if axes:
         changes = {variables[0]: partial(_in_place_of, values=values, axes=axes)}
     else:
@@ -77,7 +82,8 @@ def _in_place_of(old: np.ndarray, values: np.ndarray, axes: tuple[int, ...]) -> 
     new = values.reshape(shape).transpose(np.argsort(axes)).reshape(old.shape)
     if old.dtype.kind == "f":
         return new.astype(old.dtype)
-    integers, rounded = np.iinfo(old.dtype), np.rint(new)
+    integers = np.iinfo(old.dtype)
+    rounded = np.rint(new)
     if integers.min <= rounded.min() and rounded.max() <= integers.max:
         return np.where(new == old, old, rounded.astype(old.dtype))
     warn(f"The new values do not fit the input's {old.dtype}, and are written as doubles.")

@@ -20,8 +20,10 @@ def from_raw(raw: Any, name: str = "The recording") -> Stream:
     def read(span: slice) -> np.ndarray:
         return raw.get_data(start=span.start, stop=span.stop, verbose="warning").T
 
-    rate, parts = float(raw.info["sfreq"]), [Path(file) for file in raw.filenames if file]
-    names, length = list(raw.ch_names), int(raw.n_times)
+    rate = float(raw.info["sfreq"])
+    parts = [Path(file) for file in raw.filenames if file]
+    names = list(raw.ch_names)
+    length = int(raw.n_times)
     return Stream(name, names, length, rate, read, raw, joins(raw), parts=parts)
 
 
@@ -65,8 +67,10 @@ def read_with(reader: str, path: Path, whole: bool = False, **options: Any) -> S
 
 def rewrite_fif(stream: Stream, path: Path) -> None:
     """With the input's annotations as they are, and in its precision if that holds the values."""
-    earlier, read = stream.raw, stream.read
-    precision, channels = earlier.orig_format, earlier.info["chs"]
+    earlier = stream.raw
+    read = stream.read
+    precision = earlier.orig_format
+    channels = earlier.info["chs"]
     if precision in _INTEGERS:
         step = np.array([channel["cal"] * channel["range"] for channel in channels])
 
@@ -81,7 +85,8 @@ def rewrite_fif(stream: Stream, path: Path) -> None:
             precision = "double"
     elif any(channel["range"] != 1 for channel in channels):
         precision = "double"  # MNE scales floats by the range, and single ones would round.
-    first, buffer = earlier.first_samp, earlier.buffer_size_sec
+    first = earlier.first_samp
+    buffer = earlier.buffer_size_sec
     read = stream.piecewise(read)  # MNE asks for about a second at a time.
     raw = unloaded_raw(earlier.info, stream.length, read, first, buffer_size_sec=buffer)
     annotations = earlier.annotations.copy()
@@ -96,7 +101,9 @@ def rewrite_fif(stream: Stream, path: Path) -> None:
 
 
 def write_fif(stream: Stream, path: Path) -> None:
-    mne, earlier, precision = extra("mne"), stream.raw, "double"
+    mne = extra("mne")
+    earlier = stream.raw
+    precision = "double"
     if has_own_info(stream):
         info = earlier.info
         precision = "single" if earlier.orig_format in ("single", "short") else precision

@@ -46,7 +46,9 @@ def read_sound(path: Path) -> Stream:
             raise EOFError(f"it has {claim[2]} of the {claim[1]} bytes that its header promises")
         if "does not match value from 'ds64'" in file.extra_info:  # The same for RF64.
             raise EOFError("it has fewer samples than its header promises")
-        names, rate, length = unnamed_columns(file.channels), float(file.samplerate), file.frames
+        names = unnamed_columns(file.channels)
+        rate = float(file.samplerate)
+        length = file.frames
         in_pieces = file.subtype in (*_BITS, *_FLOATS) and length != _UNKNOWN_LENGTH
         particulars = ["its tags"] if file.copy_metadata() else []
         particulars += ["its markers and notes"] if _NOTES.search(file.extra_info) else []
@@ -69,7 +71,9 @@ def rewrite_sound(stream: Stream, path: Path) -> None:
     """A copy of the input in its own kind of sample, with its tags, markers and pictures."""
     assert stream.path is not None
     with stream.path.open("rb") as source, extra("soundfile").SoundFile(source) as file:
-        container, subtype, tags = file.format, file.subtype, file.copy_metadata()
+        container = file.format
+        subtype = file.subtype
+        tags = file.copy_metadata()
         usual = "BIG" if container in _BIG_ENDIAN else "LITTLE"
         endian = usual if file.endian == "FILE" else file.endian
         samples_at = source.tell()  # libsndfile has read the header, and is ready for the samples.
@@ -98,7 +102,8 @@ def rewrite_sound(stream: Stream, path: Path) -> None:
 
 def write_sound(stream: Stream, path: Path) -> None:
     """A WAV or AIFF file gets 32-bit floats, and a FLAC file 24-bit integers."""
-    channels, peak = len(stream.names), max(-stream.extent.low.min(), stream.extent.high.max())
+    channels = len(stream.names)
+    peak = max(-stream.extent.low.min(), stream.extent.high.max())
     if path.suffix != ".flac":
         if peak > 1:
             warn(f"The sound peaks at {peak:.4g}. The file holds that, but a player clips it at 1.")
@@ -227,7 +232,8 @@ def _id3_tag(file: BinaryIO) -> bytes:
 def _flac_blocks(file: BinaryIO) -> list[bytearray]:
     """The blocks before the samples. Each starts with its kind, and three bytes of its length."""
     file.read(len(b"fLaC"))
-    blocks, is_last = [], False
+    blocks = []
+    is_last = False
     while not is_last:
         block = bytearray(file.read(4))
         is_last = bool(block[0] & _FLAC_LAST)

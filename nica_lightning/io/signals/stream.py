@@ -106,7 +106,9 @@ class Stream:
 
     @cached_property
     def extent(self) -> Extent:
-        lows, highs, wholes = [], [], []
+        lows = []
+        highs = []
+        wholes = []
         for span in self.pieces():
             values = self.read(span)
             lows.append(values.min(0))
@@ -127,7 +129,8 @@ class Stream:
         changed = positions(self.names, columns)
 
         def read(span: slice) -> np.ndarray:
-            values, new = np.array(self.read(span), order="K"), compute(span)
+            values = np.array(self.read(span), order="K")
+            new = compute(span)
             if keep_codes and (gaps := np.isnan(new)).any():
                 new = np.where(gaps, values[:, changed], new)
             values[:, changed] = new

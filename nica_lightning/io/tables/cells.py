@@ -44,7 +44,8 @@ def is_gap(text: str) -> bool:
 
 def to_number(text: str, decimal: str) -> float | None:
     """The value of `1,234.5`, `$3`, `(2.5)`, `2.5-` or `4%`, say; None if it is no number."""
-    pattern, scale = _NUMBER[decimal], 1.0
+    pattern = _NUMBER[decimal]
+    scale = 1.0
     if not pattern.fullmatch(text):
         text = _GROUPING.sub("", _CURRENCY.sub("", text.strip().replace("\u2212", "-")))
         if text.startswith("(") and text.endswith(")"):
@@ -52,7 +53,8 @@ def to_number(text: str, decimal: str) -> float | None:
         elif text.endswith("-"):
             text = "-" + text[:-1]
         if text.endswith("%"):
-            text, scale = text[:-1].rstrip(), 100.0
+            text = text[:-1].rstrip()
+            scale = 100.0
         if not pattern.fullmatch(text):
             return None
     return float(text.translate(_PLAIN[decimal])) / scale
@@ -78,7 +80,8 @@ def decimal_mark(
     for cell in cells:
         if not isinstance(cell, str):
             continue
-        point, comma = to_number(cell, "."), to_number(cell, ",")
+        point = to_number(cell, ".")
+        comma = to_number(cell, ",")
         if (point is None) != (comma is None):
             votes["," if point is None else "."] += 1
         elif point != comma and ("," in cell or not usual_point):

@@ -78,7 +78,8 @@ def _even_rate(clock: np.ndarray, unit: float) -> tuple[float, np.ndarray] | Non
     if paused.mean() > _MOST_PAUSES or wander > step:
         return None
     # Times are rounded, so take the shortest number that they allow: 256, and not 255.9997.
-    rate, error = 1 / (step * unit), max(wander / steps[~paused].sum(), 1e-12)
+    rate = 1 / (step * unit)
+    error = max(wander / steps[~paused].sum(), 1e-12)
     spellings = (float(f"{rate:.{digits}g}") for digits in range(1, 18))
     shortest = next(short for short in spellings if abs(short / rate - 1) <= error)
     return shortest, np.flatnonzero(paused) + 1
@@ -93,7 +94,8 @@ def _run_one_way(block: np.ndarray) -> np.ndarray:
     """
     rises = np.count_nonzero(block[:, 1:] > block[:, :-1], axis=1)
     falls = np.count_nonzero(block[:, 1:] < block[:, :-1], axis=1)
-    most, fewest = np.maximum(rises, falls), np.minimum(rises, falls)
+    most = np.maximum(rises, falls)
+    fewest = np.minimum(rises, falls)
     found = (_STEPS_PER_WRAP * fewest <= most) & (most >= _FEWEST_VALUES)
     rising = block[found] * np.where(rises < falls, -1, 1)[found, None]
     steps = np.nan_to_num(np.diff(rising))

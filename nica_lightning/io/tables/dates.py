@@ -91,7 +91,8 @@ def _year_first(text: pd.Series, dayfirst: bool | None, where: str) -> pd.Series
 
 def _with_century(year: pd.Series) -> pd.Series:
     """As for strptime, 69 to 99 are in the 1900s. So are the years that run up to 69 unbroken."""
-    first, present = 69, set(year)
+    first = 69
+    present = set(year)
     while first in present and first - 1 in present:
         first -= 1
     return 1900 + first + (year - first) % 100
@@ -99,7 +100,8 @@ def _with_century(year: pd.Series) -> pd.Series:
 
 def _from_numbers(column: pd.Series, where: str) -> pd.DatetimeIndex:
     """Read 20240131, a spreadsheet's day count or Unix time, which their sizes tell apart."""
-    low, high = column.min(), column.max()
+    low = column.min()
+    high = column.max()
     if low >= 18000101 and high <= 22001231:
         digits = column.round().astype("Int64").astype("string")
         dates = pd.to_datetime(digits, format="%Y%m%d", errors="coerce")

@@ -62,12 +62,14 @@ def _read(sheet: Any, name: str, options: Options) -> Grid:
     head = list(islice(rows, HEAD_ROWS))
     top = head[: options.head_length(map(_line, head))]
     used = [j for row in top for j, cell in enumerate(row) if cell is not None]
-    left, right = min(used, default=0), max(used, default=0) + 1
+    left = min(used, default=0)
+    right = max(used, default=0) + 1
     check_size(name, stated_rows, right - left - 1)
     rows = islice(chain(head, rows), HEAD_ROWS + (options.max_rows or row_limit(right - left - 1)))
     cells = [[*row[left:right], *[None] * (right - max(len(row), left))] for row in rows]
     # Names stay names where they look like numbers, as long as real numbers follow.
-    header, all_text = options.header, top and all(isinstance(cell, str) for cell in cells[0])
+    header = options.header
+    all_text = top and all(isinstance(cell, str) for cell in cells[0])
     if header is None and all_text and any(isinstance(cell, int | float) for cell in chain(*top)):
         header = True
     text = [options.blanked(_line(row).split("\t")[:-1]) for row in cells[: len(top)]]

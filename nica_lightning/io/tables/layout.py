@@ -33,7 +33,9 @@ class Layout:
     """
 
     def __init__(self, rows: list[Row], header: bool | None, name: str, spaced: bool) -> None:
-        self.rows, self.name, self.spaced = rows, name, spaced
+        self.rows = rows
+        self.name = name
+        self.spaced = spaced
         self.count = cache(self._count)  # a row may have 100,000 cells
         self.filled = [i for i, row in enumerate(rows) if any(row)]
         require(bool(self.filled), f"{name} is empty. Export the table again.")
@@ -157,13 +159,15 @@ class Layout:
 
     def joined_names(self, block: list[int]) -> tuple[Row, int, int]:
         """One name per column, the first row of the header, and the first of the data."""
-        top, start = block[0], block[-1] + 1
+        top = block[0]
+        start = block[-1] + 1
         # pandas writes a header of two levels (Price, Ticker), then the index's name by itself.
         upper = max((i for i in self.filled if i < block[-1]), default=None)
         last = self.below(block[-1])
         corner = [(j, c) for row in self.rows[last : last + 1] for j, c in enumerate(row) if c]
         if upper is not None and any(self.rows[upper][1:]) and len(corner) == 1:
-            (j, index), names = corner[0], _join(self.rows[upper], self.rows[block[-1]])
+            (j, index) = corner[0]
+            names = _join(self.rows[upper], self.rows[block[-1]])
             if _is_word(index) and j < self.width and not any(map(_is_word, self.columns[j])):
                 return [*names[:j], index, *names[j + 1 :]], upper, last + 1
         best = max(block, key=lambda i: len(set(self.rows[i]) - {""}))
@@ -189,7 +193,8 @@ class Layout:
         if not row[0] and 0 in self.textual:
             return True
         signals = [j for j, cell in enumerate(row) if j not in self.textual and cell]
-        steps, steps_below = _steps(row, signals), _steps(rest[0], signals)
+        steps = _steps(row, signals)
+        steps_below = _steps(rest[0], signals)
         if not len(steps) or not steps.min() > 0 or np.array_equal(steps, steps_below):
             return False
         if row[signals[0]] == "0" and (steps == 1).all():
@@ -214,7 +219,8 @@ def _repeats(names: Row) -> bool:
 
 def _join(upper: Row, lower: Row) -> Row:
     """Join two header rows. An empty upper cell continues a merged cell on its left."""
-    names, group = [], ""
+    names = []
+    group = ""
     for above, cell in zip_longest(upper[: len(lower)], lower, fillvalue=""):
         group = above or group
         names.append(f"{group} {cell}".strip())

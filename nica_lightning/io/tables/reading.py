@@ -42,7 +42,8 @@ def read_table(
     other options are those of `Table`.
     """
     table = read_sheet(source, Options(**options))
-    picked, left_out = _resolve(columns, table), _resolve(exclude, table)
+    picked = _resolve(columns, table)
+    left_out = _resolve(exclude, table)
     conditions = _condition(table, condition_optional)
     taken = {*picked, *left_out, *_undated(table, conditions)}
     clocks = _clocks(table, {*taken, *filter(None, _find(list(signals), table.names))})
@@ -63,7 +64,8 @@ def read_table(
     empty = np.isnan(values).all(axis=0)  # with such a column, every row would have a gap
     if not picked and empty.any() and not empty.all():
         warn(f"{table.name}: left out the empty column(s) {listed(list(compress(rest, empty)))}.")
-        values, rest = values.compress(~empty, axis=1), list(compress(rest, ~empty))
+        values = values.compress(~empty, axis=1)
+        rest = list(compress(rest, ~empty))
     cells = table.cells(conditions[0]) if conditions else None
     return _timed(Observations(values, rest, _labels(table, label), condition=cells), table, clocks)
 
@@ -73,7 +75,8 @@ def read_matching(
 ) -> Observations:
     """Read the columns that a model was fitted on, whatever the source's other columns hold."""
     table = read_sheet(source, Options(**options))
-    found, fitted = set(filter(None, _find(columns, table.names))), set(columns)
+    found = set(filter(None, _find(columns, table.names)))
+    fitted = set(columns)
     unused = [name for name in _split(exclude, table.names) if name not in fitted]
     left_out = list(filter(None, _find(unused, table.names)))
     left_out += _undated(table, _condition(table, optional=True))

@@ -226,12 +226,14 @@ def to_sheet(grid: Grid, name: str, options: Options) -> Sheet:
             if seen[title] < 5:
                 warn(f"{name}: the name {title!r} repeats; the next is '{title} ({seen[title]})'.")
             title = f"{title} ({seen[title]})"
-        seen[title], sheet.names[title] = 1, j
+        seen[title] = 1
+        sheet.names[title] = j
         first = j == 0 and grid.names
         if first and (grid.labelled or _is_index(first, pd.Series(others.get(j, numbers)))):
             sheet.index = title
         if j in texts:
-            sheet.texts[title], word = texts[j], str(texts[j].dropna().iloc[0])
+            sheet.texts[title] = texts[j]
+            word = str(texts[j].dropna().iloc[0])
             sheet.faults[title] = f"{name}: {title!r} holds text such as {word!r}, not numbers."
             continue
         sheet.numbers[title] = numbers

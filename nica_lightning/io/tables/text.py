@@ -52,7 +52,8 @@ def read_text(path: Path, options: Options) -> Grid:
 
 
 def _read(file: IO[str], name: str, options: Options) -> Grid:
-    lines, size = [], 0
+    lines = []
+    size = 0
     for line in islice(_lines(file, name), options.skip_rows, options.skip_rows + HEAD_ROWS):
         # numpy.savetxt writes its header as a comment.
         lines.append(re.sub(r"^# +(?=[^\W\d])", "", line.strip("\ufeff\n")))
@@ -155,7 +156,8 @@ def _parse(
     chunks: Callable[..., Any], decimal: str | None, layout: Layout, rows: int
 ) -> tuple[np.ndarray, dict[int, pd.Series]]:
     """Parse the rows a block at a time, so that numbers are never held as text for long."""
-    width, end = len(layout.names or range(layout.width)), 0
+    width = len(layout.names or range(layout.width))
+    end = 0
     numbers = np.empty((rows, width))
     others: dict[int, list[pd.Series]] = {}
     text = dict.fromkeys(layout.textual, str.encode)  # or a label `NA` would be a gap
@@ -163,7 +165,8 @@ def _parse(
         extra = chunk.iloc[:, width:].replace(b"", None).notna().any(axis=1).to_numpy()
         if extra.any() or not isinstance(chunk.index, pd.RangeIndex):
             raise pd.errors.ParserError(f"row {end + extra.argmax() + 1}: more cells than {width}")
-        start, end = end, end + len(chunk)
+        start = end
+        end = end + len(chunk)
         block, spelled = split_cells(chunk)
         numbers[start:end] = block[:, :width]
         for j, column in spelled.items():

@@ -47,7 +47,8 @@ def write_pieces(frames: Iterable[pd.DataFrame], rows: int, path: str | os.PathL
 
 
 def _columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
-    names, columns = [str(name) for name in frame.columns], [c for _, c in frame.items()]
+    names = [str(name) for name in frame.columns]
+    columns = [c for _, c in frame.items()]
     index = frame.index
     if index.name is None and is_integer_dtype(index):
         return names, columns
@@ -68,7 +69,8 @@ def _append_text(frame: pd.DataFrame, file: BinaryIO, separator: str, with_heade
 
     names, columns = _columns(frame)
     names = [escape(name) for name in names]
-    arrays, quoted = [], False
+    arrays = []
+    quoted = False
     for column in columns:
         if not is_numeric_dtype(column):
             text = column.astype(str).where(column.notna().to_numpy())
@@ -101,7 +103,8 @@ def _write_excel(frames: Iterable[pd.DataFrame], rows: int, file: BinaryIO) -> N
     require(rows < _EXCEL_ROWS, too_large)  # beside the header
     frame = pd.concat(frames)
     require(frame.shape[1] < _EXCEL_COLUMNS, too_large)  # beside the labels
-    book, packed = openpyxl.Workbook(write_only=True), io.BytesIO()
+    book = openpyxl.Workbook(write_only=True)
+    packed = io.BytesIO()
     sheet = book.create_sheet()
 
     def cell(value: Any) -> Any:

@@ -59,7 +59,9 @@ def tanh(z: np.float32) -> np.float32:
     """Lambert's continued fraction, cut after nine terms. Its error is below 1e-5."""
     z = _SATURATED if z > _SATURATED else z
     z = -_SATURATED if z < -_SATURATED else z
-    q, a, b = z * z, _ABOVE, _BELOW
+    q = z * z
+    a = _ABOVE
+    b = _BELOW
     above = a[0] + q * (a[1] + q * (a[2] + q * (a[3] + q)))
     t = z * above / (b[0] + q * (b[1] + q * (b[2] + q * (b[3] + q * b[4]))))
     t = ONE if t > ONE else t
@@ -78,7 +80,8 @@ def log(x: np.float32) -> np.float32:
     exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
     m = np.int32(bits - np.int32(exponent << 23)).view(np.float32)
     z = (m - ONE) / (m + ONE)
-    q, c = z * z, _SERIES
+    q = z * z
+    c = _SERIES
     series = z * (c[0] + q * (c[1] + q * (c[2] + q * c[3])))
     # The bits of infinity and NaN would give about 89, and a wild row would have a finite loss.
     return np.float32(exponent) * _LOG_TWO + series if x <= _LARGEST else x

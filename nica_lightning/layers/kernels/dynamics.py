@@ -26,15 +26,20 @@ def _product(out: np.ndarray, first: int, a: np.ndarray, b: np.ndarray, scores: 
 @kernel
 def predict(weight: np.ndarray, s: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, ...]:
     """The scaled prediction errors. `known`, `(n,)`, is 1 where a row has all its lags, else 0."""
-    lags, n = weight.shape[1] - 3, s.shape[1]
+    lags = weight.shape[1] - 3
+    n = s.shape[1]
     y = s.copy()
     for i in range(len(s)):
-        si, yi = s[i], y[i]
+        si = s[i]
+        yi = y[i]
         for j in range(1, min(lags + 1, n)):
-            phi, later = weight[i, j - 1], yi[j:]
+            phi = weight[i, j - 1]
+            later = yi[j:]
             for r in range(n - j):
                 later[r] -= phi * si[r]
-        c, rate, first_rate = weight[i, -3], np.exp(-weight[i, -2]), np.exp(-weight[i, -1])
+        c = weight[i, -3]
+        rate = np.exp(-weight[i, -2])
+        first_rate = np.exp(-weight[i, -1])
         for r in range(n):
             yi[r] = (yi[r] - c) * rate * known[r] + si[r] * first_rate * (ONE - known[r])
     return (y,)
@@ -48,20 +53,29 @@ def predict_backward(
 
     ∂L/∂φⱼ = hₜ sₜ₋ⱼ      ∂L/∂c = hₜ      ∂L/∂log σ = 1 − gₜ yₜ      ∂L/∂sₜ = gₜ / σ + Σⱼ φⱼ hₜ₊ⱼ
     """
-    lags, n = weight.shape[1] - 3, s.shape[1]
-    by_s, unknown = np.empty_like(s), np.empty(n, np.float32)
+    lags = weight.shape[1] - 3
+    n = s.shape[1]
+    by_s = np.empty_like(s)
+    unknown = np.empty(n, np.float32)
     by_weight = np.zeros((len(s), lags + 3, n if scores else 1), np.float32)
-    h, by_scale = np.empty(n, np.float32), np.empty(n, np.float32)
+    h = np.empty(n, np.float32)
+    by_scale = np.empty(n, np.float32)
     for i in range(len(s)):
-        gi, yi, back, out = g[i], y[i], by_s[i], by_weight[i]
-        rate, first_rate = np.exp(-weight[i, -2]), np.exp(-weight[i, -1])
+        gi = g[i]
+        yi = y[i]
+        back = by_s[i]
+        out = by_weight[i]
+        rate = np.exp(-weight[i, -2])
+        first_rate = np.exp(-weight[i, -1])
         for r in range(n):
-            unknown[r], by_scale[r] = ONE - known[r], ONE - gi[r] * yi[r]
+            unknown[r] = ONE - known[r]
+            by_scale[r] = ONE - gi[r] * yi[r]
         for r in range(n):
             h[r] = -gi[r] * rate * known[r]
             back[r] = gi[r] * first_rate * unknown[r] - h[r]
         for j in range(1, min(lags + 1, n)):
-            phi, later = weight[i, j - 1], h[j:]
+            phi = weight[i, j - 1]
+            later = h[j:]
             for r in range(n - j):
                 back[r] += phi * later[r]
             _product(out[j - 1], j, later, s[i], scores)
@@ -77,11 +91,17 @@ def rescale(weight: np.ndarray, e: np.ndarray, rates: np.ndarray) -> tuple[np.nd
 
     `rates`, `(memories, n)`, holds each mean's `β`, which is 1 at the start of a segment.
     """
-    (k, n), memories = e.shape, len(rates)
-    y, slope, logdet = np.empty_like(e), np.empty_like(e), np.zeros(n, np.float32)
+    (k, n) = e.shape
+    memories = len(rates)
+    y = np.empty_like(e)
+    slope = np.empty_like(e)
+    logdet = np.zeros(n, np.float32)
     means = np.ones((k, memories, n), np.float32)
     for i in range(k):
-        ei, mean, v, yi = e[i], means[i], slope[i], y[i]
+        ei = e[i]
+        mean = means[i]
+        v = slope[i]
+        yi = y[i]
         for r in range(1, n):
             square = ONE if rates[0, r] == ONE else ei[r - 1] * ei[r - 1]
             for m in range(memories):
@@ -113,12 +133,19 @@ def rescale_backward(
 
     ∂L/∂log w₀ = w₀ hₜ      ∂L/∂log wₘ = wₘ hₜ Mₘₜ      ∂L/∂eₜ = gₜ / √vₜ + 2eₜ Σₘ wₘ βₜ₊₁ Hₜ₊₁
     """
-    (k, n), memories = e.shape, len(rates)
-    by_e, ones = np.empty_like(e), np.ones(n, np.float32)
+    (k, n) = e.shape
+    memories = len(rates)
+    by_e = np.empty_like(e)
+    ones = np.ones(n, np.float32)
     by_weight = np.empty((k, memories + 1, n if scores else 1), np.float32)
-    h, later = np.empty(n, np.float32), np.empty(memories, np.float32)
+    h = np.empty(n, np.float32)
+    later = np.empty(memories, np.float32)
     for i in range(k):
-        ei, gi, si, back, out = e[i], g[i], slope[i], by_e[i], by_weight[i]
+        ei = e[i]
+        gi = g[i]
+        si = slope[i]
+        back = by_e[i]
+        out = by_weight[i]
         for r in range(n):
             back[r] = gi[r] * si[r]
             h[r] = HALF * (ONE - gi[r] * ei[r] * si[r]) * si[r] * si[r]

@@ -14,15 +14,25 @@ from nica_lightning.layers.kernels.base import ONE, TWO, ZERO, inlined, kernel, 
 @kernel
 def forward(weight: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
     """`y`, `y′`, and `log y′` summed over the channels."""
-    (channels, n), terms = x.shape, weight.shape[1] // 3
-    y, slope, logdet = np.empty_like(x), np.empty_like(x), np.zeros(n, np.float32)
+    (channels, n) = x.shape
+    terms = weight.shape[1] // 3
+    y = np.empty_like(x)
+    slope = np.empty_like(x)
+    logdet = np.zeros(n, np.float32)
     for i in range(channels):
-        w, xi, yi, si = weight[i], x[i], y[i], slope[i]
-        a0, d = np.exp(w[0]), w[-1]
+        w = weight[i]
+        xi = x[i]
+        yi = y[i]
+        si = slope[i]
+        a0 = np.exp(w[0])
+        d = w[-1]
         for r in range(n):
-            yi[r], si[r] = a0 * xi[r] + d, a0
+            yi[r] = a0 * xi[r] + d
+            si[r] = a0
         for j in range(1, terms + 1):
-            a, b, c = np.exp(w[j]), np.exp(w[j + terms]), w[j + 2 * terms]
+            a = np.exp(w[j])
+            b = np.exp(w[j + terms])
+            c = w[j + 2 * terms]
             for r in range(n):
                 t = tanh(b * (xi[r] - c))
                 yi[r] += a * t
@@ -38,7 +48,8 @@ def _term(x: np.float32, g: np.float32, h: np.float32, b: np.float32, c: np.floa
     u = b * (x - c)
     t = tanh(u)
     q = ONE - t * t
-    by_u, by_slope = q * (g - TWO * b * h * t), b * h * q
+    by_u = q * (g - TWO * b * h * t)
+    by_slope = b * h * q
     return g * t + by_slope, by_u * u + by_slope, b * by_u
 
 
@@ -55,33 +66,57 @@ def backward(
         ∂L/∂log aⱼ = aⱼ (g tⱼ + bⱼ h qⱼ)       ∂L/∂cⱼ = −bⱼ ∂L/∂uⱼ
         ∂L/∂log bⱼ = uⱼ ∂L/∂uⱼ + aⱼ bⱼ h qⱼ    ∂L/∂x  = a₀ g − Σⱼ ∂L/∂cⱼ
     """
-    (channels, n), terms = x.shape, weight.shape[1] // 3
-    by_x, h = np.empty_like(x), np.empty(n, np.float32)
+    (channels, n) = x.shape
+    terms = weight.shape[1] // 3
+    by_x = np.empty_like(x)
+    h = np.empty(n, np.float32)
     by_weight = np.empty((channels, weight.shape[1], n if scores else 1), np.float32)
     for i in range(channels):
-        w, xi, gi, si, out, back = weight[i], x[i], g[i], slope[i], by_weight[i], by_x[i]
-        a0, by_a0, by_d = np.exp(w[0]), ZERO, ZERO
+        w = weight[i]
+        xi = x[i]
+        gi = g[i]
+        si = slope[i]
+        out = by_weight[i]
+        back = by_x[i]
+        a0 = np.exp(w[0])
+        by_a0 = ZERO
+        by_d = ZERO
         for r in range(n):
-            h[r], back[r] = -ONE / si[r], a0 * gi[r]
+            h[r] = -ONE / si[r]
+            back[r] = a0 * gi[r]
             by_a0 += gi[r] * xi[r] + h[r]
             by_d += gi[r]
-        out[0, 0], out[-1, 0] = a0 * by_a0, by_d
+        out[0, 0] = a0 * by_a0
+        out[-1, 0] = by_d
         for r in range(n if scores else 0):
-            out[0, r], out[-1, r] = a0 * (gi[r] * xi[r] + h[r]), gi[r]
+            out[0, r] = a0 * (gi[r] * xi[r] + h[r])
+            out[-1, r] = gi[r]
         for j in range(1, terms + 1):
-            a, b, c = np.exp(w[j]), np.exp(w[j + terms]), w[j + 2 * terms]
-            out_a, out_b, out_c = out[j], out[j + terms], out[j + 2 * terms]
+            a = np.exp(w[j])
+            b = np.exp(w[j + terms])
+            c = w[j + 2 * terms]
+            out_a = out[j]
+            out_b = out[j + terms]
+            out_c = out[j + 2 * terms]
             if scores:
                 for r in range(n):
                     da, db, dc = _term(xi[r], gi[r], h[r], b, c)
-                    out_a[r], out_b[r], out_c[r] = a * da, a * db, -a * dc
+                    out_a[r] = a * da
+                    out_b[r] = a * db
+                    out_c[r] = -a * dc
                 for r in range(n):
                     back[r] -= out_c[r]
                 continue
-            by_a, by_b, by_c = ZERO, ZERO, ZERO
+            by_a = ZERO
+            by_b = ZERO
+            by_c = ZERO
             for r in range(n):
                 da, db, dc = _term(xi[r], gi[r], h[r], b, c)
-                by_a, by_b, by_c = by_a + da, by_b + db, by_c + dc
+                by_a = by_a + da
+                by_b = by_b + db
+                by_c = by_c + dc
                 back[r] += a * dc
-            out_a[0], out_b[0], out_c[0] = a * by_a, a * by_b, -a * by_c
+            out_a[0] = a * by_a
+            out_b[0] = a * by_b
+            out_c[0] = -a * by_c
     return by_x, by_weight

@@ -14,8 +14,11 @@ _SMALLEST = np.float32(1e-30)
 @kernel
 def laplace(s: np.ndarray, loc: float, scale: float, width: float) -> tuple[np.ndarray, ...]:
     """`√(z² + width²)` with `z = (s − loc) / scale`; the derivative is `z / (scale √…)`."""
-    loss, g = np.zeros(s.shape[1], np.float32), np.empty_like(s)
-    centre, rate, rounding = np.float32(loc), np.float32(1 / scale), np.float32(width * width)
+    loss = np.zeros(s.shape[1], np.float32)
+    g = np.empty_like(s)
+    centre = np.float32(loc)
+    rate = np.float32(1 / scale)
+    rounding = np.float32(width * width)
     for i in range(len(s)):
         for r in range(s.shape[1]):
             z = (s[i, r] - centre) * rate
@@ -28,8 +31,10 @@ def laplace(s: np.ndarray, loc: float, scale: float, width: float) -> tuple[np.n
 @kernel
 def logistic(s: np.ndarray, loc: float, scale: float) -> tuple[np.ndarray, ...]:
     """`|z| − 2 log(1 + |t|)` with `t = tanh(z / 2)`; the derivative is `t / scale`."""
-    loss, g = np.zeros(s.shape[1], np.float32), np.empty_like(s)
-    centre, rate = np.float32(loc), np.float32(1 / scale)
+    loss = np.zeros(s.shape[1], np.float32)
+    g = np.empty_like(s)
+    centre = np.float32(loc)
+    rate = np.float32(1 / scale)
     for i in range(len(s)):
         for r in range(s.shape[1]):
             z = (s[i, r] - centre) * rate
@@ -46,16 +51,22 @@ def student(s: np.ndarray, df: np.ndarray, scores: bool) -> tuple[np.ndarray, ..
     Its derivative by `s` is `g = (ν + 1) s / νB`. The third result, `(k, n or 1)`, is that by
     `log ν`: `(ν log B − g s) / 2`.
     """
-    (k, n), g = s.shape, np.empty_like(s)
-    loss, by_row = np.zeros(n, np.float32), np.empty(n, np.float32)
+    (k, n) = s.shape
+    g = np.empty_like(s)
+    loss = np.zeros(n, np.float32)
+    by_row = np.empty(n, np.float32)
     by_df = np.empty((k, n if scores else 1), np.float32)
     for i in range(k):
-        nu, si, gi = df[i], s[i], g[i]
+        nu = df[i]
+        si = s[i]
+        gi = g[i]
         for r in range(n):
             base = ONE + si[r] * si[r] / nu
-            logarithm, slope = log(base), (nu + ONE) * si[r] / (nu * base)
+            logarithm = log(base)
+            slope = (nu + ONE) * si[r] / (nu * base)
             loss[r] += HALF * (nu + ONE) * logarithm
-            gi[r], by_row[r] = slope, HALF * (nu * logarithm - slope * si[r])
+            gi[r] = slope
+            by_row[r] = HALF * (nu * logarithm - slope * si[r])
         total = ZERO
         for r in range(n):
             total += by_row[r]

@@ -43,7 +43,8 @@ def to_unmix(vae: FittedVAE, data: Data) -> tuple[np.ndarray, Subspace] | None:
 
 def usage(vae: FittedVAE, data: Data) -> dict[str, Any]:
     """For the summary: `active_latents`, and the warning `collapsed` if they are too few."""
-    (views, noise), k = _moments(vae, data, _JUDGED_IMAGES), vae.inferred
+    (views, noise) = _moments(vae, data, _JUDGED_IMAGES)
+    k = vae.inferred
     active = informative_axes(views.reshape(-1, k), noise)[1] if _finite(views, noise) else 0
     active = max(active, vae.refinement.active if vae.refinement else 0)
     if active and (active >= _FEW_IN_USE * k or _explained(vae, data) >= _LITTLE_EXPLAINED):
@@ -63,7 +64,8 @@ def _moments(vae: FittedVAE, data: Data, most: int) -> tuple[np.ndarray, np.ndar
         views = [vae.posterior(view) for view in vae.observed.views(x)]
         return torch.stack([torch.stack([q.median, q.variance]) for q in views], 2).movedim(0, 1)
 
-    values, rows = data.observations.values, thinned(data.rows["train"], most)
+    values = data.observations.values
+    rows = thinned(data.rows["train"], most)
     latents, variances = vae.in_chunks(moments, values, rows).astype(np.float64).swapaxes(0, 1)
     if vae.pretrained:
         given = vae.in_chunks(vae.pretrained, values, rows)
@@ -75,7 +77,8 @@ def _explained(vae: FittedVAE, data: Data) -> float:
     """The share of the variance of some training images that their reconstructions hold."""
     rows = np.array(data.observations.values[thinned(data.rows["train"], vae.chunk_rows)])
     x = torch.from_numpy(rows).to(vae.device)
-    target, decoded = vae.observed.scaled(x), vae.net.decode(vae.latents(x))
+    target = vae.observed.scaled(x)
+    decoded = vae.net.decode(vae.latents(x))
     return 1 - float((decoded - target).square().mean() / target.var(0, correction=0).mean())
 
 

@@ -88,7 +88,8 @@ class VAE(FittedVAE, Model):
             "This VAE needs images. For a table use table.yaml with --model.n_components, which "
             "fits a VAE to its rows where that helps.",
         )
-        values, rows = data.observations.values, data.rows["train"]
+        values = data.observations.values
+        rows = data.rows["train"]
         structure: dict[str, Any] = {"shape": list(values.shape[1:])}
         if self.backbone is not None:
             backbone = Backbone(str(self.backbone), size=self.backbone_size)
@@ -207,20 +208,24 @@ class VAE(FittedVAE, Model):
 
     def on_train_start(self) -> None:
         # Both describe weights that are about to change.
-        self.refinement, self.findings = None, {}
+        self.refinement = None
+        self.findings = {}
         if self.pretrained:
             self._known = torch.from_numpy(self.pretrained.known).to(self.device)
         self._compiled = torch.compile(self.losses) if self.compiles else None
 
     def on_train_end(self) -> None:
         super().on_train_end()
-        self._compiled, self._known = None, None
+        self._compiled = None
+        self._known = None
 
     def on_train_epoch_start(self) -> None:
-        self._sums, self._rows = torch.zeros(3, device=self.device), 0
+        self._sums = torch.zeros(3, device=self.device)
+        self._rows = 0
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        x, key = batch["x"], [generator().initial_seed(), self.current_epoch, batch_idx]
+        x = batch["x"]
+        key = [generator().initial_seed(), self.current_epoch, batch_idx]
         uniform = self._uniform(key, len(x), self.global_rank, self.trainer.world_size)
         x = self.observed.random_view(x, uniform[:, -1])
         given = None
@@ -243,7 +248,8 @@ class VAE(FittedVAE, Model):
 
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         """Log the loss and its terms. An image's noise is the same at every evaluation."""
-        x, stage = batch["x"], self._split
+        x = batch["x"]
+        stage = self._split
         first = int(batch["index"][0]) if self._has_datamodule else batch_idx
         uniform = self._uniform([first], len(x))[:, :-1]
         terms = self.losses(x, uniform, self.pretrained(x) if self.pretrained else None)
@@ -257,7 +263,8 @@ class VAE(FittedVAE, Model):
         self.known_scores.update(z, batch, attributes, quick=self.trainer.state.fn == "fit")
 
     def on_validation_epoch_start(self) -> None:
-        self._nats, self._scored = torch.zeros(self.inferred, device=self.device), 0
+        self._nats = torch.zeros(self.inferred, device=self.device)
+        self._scored = 0
 
     def on_validation_epoch_end(self) -> None:
         active = (self._nats > _ACTIVE_NATS * self._scored).sum().float()

@@ -74,7 +74,8 @@ def _dense_diagonal(g: Tensor, y: Tensor, ordered: bool) -> Tensor:
     For ordered rows, the variance of `Σₜ gᵢyⱼ` is the sum over frequencies of the two spectra's
     product (Pham and Garat, 1997). Short windows let it follow a changing variance too.
     """
-    powers, size = [g.square(), y.square()], settings.SPECTRUM_ROWS
+    powers = [g.square(), y.square()]
+    size = settings.SPECTRUM_ROWS
     if ordered and y.shape[1] >= size:
         taper = torch.hann_window(size).to(y)
         taper /= taper.norm()
@@ -90,7 +91,8 @@ def _pair_solver(diagonal: Tensor, channels: int) -> Preconditioner:
     if len(diagonal) < channels:  # The other outputs are white noise, whose `F` is near 1.
         return Tensor.clone
     diagonal = diagonal.nan_to_num(1.0, 1.0)
-    a, least = diagonal[:, :-1], settings.LEAST_EIGENVALUE
+    a = diagonal[:, :-1]
+    least = settings.LEAST_EIGENVALUE
     coupling = 1 - torch.eye(len(a)).to(a)
     a = a + (least - (a + a.T - ((a - a.T) ** 2 + 4 * coupling).sqrt()) / 2).clamp_min(0)
     determinant = a * a.T - coupling
@@ -118,7 +120,8 @@ def _solver(blocks: Tensor) -> Preconditioner:
     while failed:
         diagonal += damping
         factor, info = torch.linalg.cholesky_ex(blocks)
-        damping, failed = damping * 10, bool(info.any())
+        damping = damping * 10
+        failed = bool(info.any())
 
     def solve(vector: Tensor) -> Tensor:
         half = torch.linalg.solve_triangular(factor, vector.view(len(factor), -1, 1), upper=False)

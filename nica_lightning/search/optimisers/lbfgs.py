@@ -32,7 +32,8 @@ def minimise(
     """
     value, gradient = objective(theta)
     moves = changes = theta.new_zeros(0, len(theta))
-    losses, precondition = [float(value)], Tensor.clone
+    losses = [float(value)]
+    precondition = Tensor.clone
     for count in range(steps if math.isfinite(losses[0]) else 0):
         if curvature is not None and count % settings.REFRESH == 0:
             precondition = curvature(theta)  # type: ignore[assignment]
@@ -56,7 +57,8 @@ def minimise(
         if curved > 1e-12:  # Otherwise the update would not be positive definite.
             moves = torch.cat([moves[1 - settings.MEMORY :], step[None]])
             changes = torch.cat([changes[1 - settings.MEMORY :], change[None]])
-        theta, gradient = trial, new_gradient
+        theta = trial
+        gradient = new_gradient
         losses.append(loss)
         if len(losses) > settings.PATIENCE and losses[-1 - settings.PATIENCE] - loss < tolerance:
             return theta, True

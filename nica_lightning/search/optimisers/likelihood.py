@@ -45,7 +45,10 @@ class Likelihood:
         width: float = 0.0,
     ) -> None:
         more, self.prior = source_model.as_layers()
-        self.layers, self.rows, self.ranks, self.width = [*layers, *more], rows, ranks, width
+        self.layers = [*layers, *more]
+        self.rows = rows
+        self.ranks = ranks
+        self.width = width
         self.weights = [layer.weight for layer in self.layers]
         self.weights += [p for p in self.prior.parameters() if p.requires_grad]
         self.sizes = [weight.numel() for weight in self.weights]
@@ -86,7 +89,8 @@ class Likelihood:
 
     def derivatives(self, theta: Tensor, rows: Rows, scores: Scores = "none") -> Derivatives:
         """One pass forward and one back. For layers with `scores`, gradients are each row's own."""
-        weights, count = self.split(theta), len(self.layers)
+        weights = self.split(theta)
+        count = len(self.layers)
         for parameter, value in zip(self.weights[count:], weights[count:], strict=True):
             parameter.data.copy_(value)
         passes = _forward(self.layers, weights, rows, scores)
@@ -102,7 +106,8 @@ class Likelihood:
 
 def outputs(layers: Sequence[Step], rows: Rows) -> Tensor:
     """`rows` after `layers`, `(n, channels)`."""
-    weights, parts = [layer.weight.data for layer in layers], chunks(rows, rows.x.shape[1])
+    weights = [layer.weight.data for layer in layers]
+    parts = chunks(rows, rows.x.shape[1])
     return torch.cat([_forward(layers, weights, part)[-1].y for part in parts], dim=1).T
 
 
@@ -111,7 +116,8 @@ def log_likelihoods(
 ) -> Tensor:
     """Each row's exact log-likelihood `(n,)`, given the rows before it."""
     more, prior = source_model.as_layers()
-    layers, parts = [*layers, *more], []
+    layers = [*layers, *more]
+    parts = []
     for chunk in chunks(rows, rows.x.shape[1]):
         passes = _forward(layers, [layer.weight.data for layer in layers], chunk)
         parts.append(sum(p.logdet for p in passes) - prior_loss(prior, passes[-1].y, 0.0, False)[0])

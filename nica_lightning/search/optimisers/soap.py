@@ -33,7 +33,8 @@ class Soap:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Use the gradients, and clear them."""
-        refresh, self.steps = self.steps % _REFRESH == 0, self.steps + 1
+        refresh = self.steps % _REFRESH == 0
+        self.steps = self.steps + 1
         unbiased = rate * (1 - _MEMORY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
         for matrix in self.matrices:
             matrix.step(unbiased, refresh)
@@ -48,7 +49,8 @@ class Soap:
 class _Matrix:
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight
-        self.mean, self.square = torch.zeros_like(weight), torch.zeros_like(weight)
+        self.mean = torch.zeros_like(weight)
+        self.square = torch.zeros_like(weight)
         self.left, self.right = (weight.new_zeros(side, side) for side in weight.shape)
 
     def step(self, rate: float, refresh: bool) -> None:

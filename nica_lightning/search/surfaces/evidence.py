@@ -27,14 +27,16 @@ def curvature(x: Tensor, held_out: Tensor, sources: int) -> Tensor:
     In `p(x) = p(z) p(noise | z)`, the first factor is the same either way. The prediction is a
     ridge regression on random features, which takes a fraction of a second.
     """
-    plane, random = Plane.fitted(x := x[:_MOST_ROWS], sources), torch.Generator().manual_seed(0)
+    plane = Plane.fitted(x := x[:_MOST_ROWS], sources)
+    random = torch.Generator().manual_seed(0)
     count = min(_FEATURES, len(x) // _ROWS_PER_FEATURE)
     weights = torch.randn(sources + 1, count, generator=random, dtype=torch.float64)
 
     def features(z: Tensor) -> Tensor:
         return (z.clamp(-_REACH, _REACH) @ weights[1:] / sources**0.5 + weights[0]).tanh()
 
-    (z, noise), (new_z, new_noise) = plane.split(x), plane.split(held_out)
+    (z, noise) = plane.split(x)
+    (new_z, new_noise) = plane.split(held_out)
     ridge = RidgeCV(_PENALTIES, alpha_per_target=True).fit(features(z).numpy(), noise.numpy())
 
     def left(z: Tensor, noise: Tensor) -> Tensor:

@@ -77,9 +77,11 @@ def held_out_scores(
             k: _score(held_out, loadings[:k], noise + (loadings[k:] ** 2).sum(0))
             for k in range(1, len(loadings) + 1)
         }
-    scores, root = {}, _root(z)
+    scores = {}
+    root = _root(z)
     for k in [*range(1, m - 1), m]:
-        options, ample = [], k == m or _constraints(m, k) >= _AMPLE
+        options = []
+        ample = k == m or _constraints(m, k) >= _AMPLE
         if ample or _stand_clear(root @ metric, k, _CLEAR if k < m - 2 else _VERY_CLEAR):
             alike = PCA(k, svd_solver="full").fit(root @ metric * math.sqrt(1 - 1 / len(root)))
             options.append(alike.score_samples(held_out @ metric) + np.linalg.slogdet(metric)[1])
@@ -102,7 +104,8 @@ def _factors(z: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     if is_wide(*z.shape):
         model = FactorAnalysis(k, max_iter=_WIDE_STEPS, random_state=0)
     else:
-        z, model = _root(z), FactorAnalysis(k, tol=1e-3, max_iter=_STEPS, svd_method="lapack")
+        z = _root(z)
+        model = FactorAnalysis(k, tol=1e-3, max_iter=_STEPS, svd_method="lapack")
     model.fit(z)
     return model.components_, model.noise_variance_.clip(_LEAST_NOISE)
 

@@ -57,8 +57,11 @@ class SurfaceSearch:
     def __init__(
         self, x: dict[str, Tensor], max_depth: int, components: bool, laplace: bool = False
     ) -> None:
-        self.x, self.components, self.laplace = x, components, laplace
-        self.channels, rows = x["train"].shape[1], len(x["train"])
+        self.x = x
+        self.components = components
+        self.laplace = laplace
+        self.channels = x["train"].shape[1]
+        rows = len(x["train"])
         self.max_depth = min(max_depth, len(KINDS) - 1)
         self.most = min(self.channels - 1, settings.MOST_LATENTS, rows // settings.ROWS_PER_SOURCE)
         if not self.max_depth or rows < settings.FEWEST_SURFACE_ROWS:
@@ -141,7 +144,8 @@ class SurfaceSearch:
 
     def _restart(self, best: SurfaceFit) -> Plan:
         """Start again from the sources found, while that gains. It flattens out a poor start."""
-        k, depth = best["layout"]["sources"], best["layout"]["depth"]
+        k = best["layout"]["sources"]
+        depth = best["layout"]["depth"]
         for _ in range(settings.MOST_RESTARTS):
             again = yield self._probe(k, depth, best)
             gained = _beats(again["val"], best["val"], settings.RESTART_GAIN)

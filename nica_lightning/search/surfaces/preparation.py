@@ -42,8 +42,10 @@ def prepare(data: Data, wanted: int | str | None, mode: str, searching: bool) ->
     `mode` is as for `Scaling.fitted`. Unless one is `searching` for a surface, a table is only
     reduced if it must be.
     """
-    values, train = data.observations.values, data.rows["train"]
-    columns, k = values.shape[1], None if isinstance(wanted, str) else wanted or values.shape[1]
+    values = data.observations.values
+    train = data.rows["train"]
+    columns = values.shape[1]
+    k = None if isinstance(wanted, str) else wanted or values.shape[1]
     require((k or 0) <= columns, f"n_components is {k}, but there are {columns} columns.")
     require((k or 0) <= MOST_SOURCES, f"n_components is {k}, past the limit of {MOST_SOURCES:,}.")
     if k != columns and (searching or columns > MOST_SOURCES):
@@ -51,7 +53,8 @@ def prepare(data: Data, wanted: int | str | None, mode: str, searching: bool) ->
     else:
         scaling = Scaling.fitted(values, train, mode, data.observations.recorded)
         prepared = Prepared(scaling, min(k or columns, len(scaling.scale)), [])
-    found, rows = prepared.sources, sum(map(len, data.rows.values()))
+    found = prepared.sources
+    rows = sum(map(len, data.rows.values()))
     if found < (k or 0):
         warn(f"Only {found} of {columns} columns vary independently: fitting {found} sources.")
     if wanted is not None and rows < ROWS_PER_SOURCE * found:
@@ -72,7 +75,8 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
 
     Only in the mode `each` are the columns weighted.
     """
-    values, fitted = data.observations.values, np.union1d(data.rows["train"], data.rows["val"])
+    values = data.observations.values
+    fitted = np.union1d(data.rows["train"], data.rows["val"])
     rows = sample(fitted, values.shape[1])
     wide = factors.is_wide(len(rows), values.shape[1])
     if wide:
@@ -80,8 +84,10 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
         spread = deviation[deviation > 0]
     else:
         scaling = Scaling.fitted(values, data.rows["train"], recorded=data.observations.recorded)
-        z, spread = scaling(torch.tensor(values[rows])).numpy(), scaling.scale.numpy()
-    spread, evidence = spread / np.median(spread), list[dict[str, Any]]()
+        z = scaling(torch.tensor(values[rows])).numpy()
+        spread = scaling.scale.numpy()
+    spread = spread / np.median(spread)
+    evidence = list[dict[str, Any]]()
     if sources is None:
         require(len(rows) >= 14, "There are too few rows to choose n_components. Give a number.")
         every = values[sample(usable(data), values.shape[1])]
@@ -111,8 +117,12 @@ def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     require(bool(varies.any()), "Every column is constant, so there is nothing to unmix.")
     size = np.abs(x[:, varies]).max(0)  # Keeps the squares of 1e160 or 1e-170 in range.
     z = x[:, varies] / size
-    shift, deviation, mean, spread = x[0].astype(float), np.zeros(len(varies)), z.mean(0), z.std(0)
-    shift[varies], deviation[varies] = mean * size, spread * size
+    shift = x[0].astype(float)
+    deviation = np.zeros(len(varies))
+    mean = z.mean(0)
+    spread = z.std(0)
+    shift[varies] = mean * size
+    deviation[varies] = spread * size
     return (z - mean) / spread, shift, deviation
 
 

@@ -58,14 +58,19 @@ class SurfaceSolver(Solver):
         components: bool,
     ) -> None:
         super().__init__(density, rows, ranks)
-        self.surface, self.continued, self.choices = surface, continued, choices
-        self.max_depth, self.counting, self.components = max_depth, counting, components
+        self.surface = surface
+        self.continued = continued
+        self.choices = choices
+        self.max_depth = max_depth
+        self.counting = counting
+        self.components = components
         self.x = _searched(rows)
         earlier = described(surface) if continued and surface else None
         self.resume({"seed": seed % 2**62, "k": density.sources, "earlier": earlier, "done": []})
 
     def resume(self, progress: dict[str, Any]) -> None:
-        self.progress, self.flow = progress, None
+        self.progress = progress
+        self.flow = None
         laplace = self.choices.prior == "laplace"
         self.search = SurfaceSearch(self.x, self.max_depth, self.components, laplace)
         if progress["earlier"] is not None:
@@ -126,7 +131,8 @@ class SurfaceSolver(Solver):
     def _flow_on(self, own: SurfaceFit) -> FisherSolver:
         """Take the first rank's surface, and give the solver for a flow on its coordinates."""
         found = self.ranks.decide(lambda: own)
-        like, k = self.rows["train"].x, found["layout"]["sources"]
+        like = self.rows["train"].x
+        k = found["layout"]["sources"]
         rows, self.surface, choices = self.rows, None, self.choices
         if k < like.shape[1] or self.components:
             self.surface = restored(found, like.shape[1]).to(like.device)

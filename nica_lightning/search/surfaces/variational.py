@@ -34,7 +34,8 @@ def rough_coordinates(x: Tensor, k: int, components: bool, swapped: bool = False
 
 def unmixed(z: Tensor, random: Generator) -> Tensor:
     """FastICA's sources of `z`: of a few starts, those that are the least Gaussian."""
-    white, k = whitened(z)[0], z.shape[1]
+    white = whitened(z)[0]
+    k = z.shape[1]
     starts = torch.randn(settings.SURFACE_STARTS, k, k, generator=random)
     found = (white @ fastica(white, start).T for start in starts)
     return max(found, key=lambda s: (s.abs().mean(0) - _GAUSSIAN_SIZE).square().sum())
@@ -53,7 +54,8 @@ def suits_laplace(sources: Tensor) -> bool:
 @torch.enable_grad()
 def train(surface: Curved, x: Tensor, steps: int, rate: float, random: Generator) -> None:
     """Maximise the ELBO on minibatches. The rate warms up, and falls over the second half."""
-    optimiser, shape = Soap(surface.parameters()), (settings.SURFACE_BATCH, surface.sources)
+    optimiser = Soap(surface.parameters())
+    shape = (settings.SURFACE_BATCH, surface.sources)
     for step in range(steps):
         rows = torch.randint(len(x), shape[:1], generator=random)
         uniform = torch.rand(shape, generator=random).clamp_min(LEAST_UNIFORM)
