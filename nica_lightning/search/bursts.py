@@ -14,6 +14,8 @@ minimum-variance beamformer. Sources are `(n, k)`, in time order.
 import numpy as np
 import scipy
 
+from nica_lightning.observations import thinned
+
 _DRIFT_ROWS = 512
 """A running mean over so many rows is taken off, since drift would hide the events. Those are
 clipped in it, or a large one would spread over all these rows."""
@@ -24,6 +26,8 @@ _TRIED, _BURSTING = 0.25, 0.5
 _MOST_ROWS = 0.25
 """The share of the rows that events may take. A switch's second level takes more."""
 _ROUNDS, _MOST_TRIED = 10, 8
+_TYPICAL_ROWS = 10_000
+"""Enough for a median, to a hundredth of a deviation."""
 _NO_SIZE = 1e-12
 _QUIET = 2.0
 """The most power that the rest may have during the events, against other times. Blinks give 1 to
@@ -38,10 +42,10 @@ def gathering(sources: np.ndarray, mixing: np.ndarray) -> np.ndarray | None:
 
     `mixing`, `(m, k)`, gives the channels, in which sizes are compared.
     """
-    fast = sources - np.median(sources, axis=0)
-    reach = _EVENT * scipy.stats.median_abs_deviation(fast, scale="normal")
+    fast = sources - np.median(thinned(sources, _TYPICAL_ROWS), axis=0)
+    reach = _EVENT * _deviation(fast)
     fast -= scipy.ndimage.uniform_filter1d(fast.clip(-reach, reach), _DRIFT_ROWS, axis=0)
-    fast -= np.median(fast, axis=0)
+    fast -= np.median(thinned(fast, _TYPICAL_ROWS), axis=0)
     shares = np.array([event_share(source) for source in fast.T])
     total = None
     for j in np.argsort(-shares)[:_MOST_TRIED]:
@@ -54,13 +58,18 @@ def gathering(sources: np.ndarray, mixing: np.ndarray) -> np.ndarray | None:
 
 def events(source: np.ndarray) -> np.ndarray:
     """Mask the rows in which an `(n,)` signal, whose median is 0, is far out."""
-    return np.abs(source) > _EVENT * scipy.stats.median_abs_deviation(source, scale="normal")
+    return np.abs(source) > _EVENT * _deviation(source)
 
 
 def event_share(source: np.ndarray) -> float:
     """The share of that signal's variance that lies in its events."""
     power = np.square(source)
     return float(power[events(source)].sum() / max(power.sum(), np.finfo(float).tiny))
+
+
+def _deviation(signals: np.ndarray) -> np.ndarray:
+    """Along the first axis, and unmoved by events."""
+    return scipy.stats.median_abs_deviation(thinned(signals, _TYPICAL_ROWS), scale="normal")
 
 
 def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | None:
@@ -77,9 +86,7 @@ def _gathered(sources: np.ndarray, mixing: np.ndarray, j: int) -> np.ndarray | N
         weights = precision @ loadings / (loadings @ precision @ loadings)
         burst = (sources - level) @ weights
     # The source in which it stands out most becomes it, and keeps its own scale and sign.
-    own = int(
-        np.argmax(np.abs(loadings) / scipy.stats.median_abs_deviation(sources).clip(_NO_SIZE))
-    )
+    own = int(np.argmax(np.abs(loadings) / _deviation(sources).clip(_NO_SIZE)))
     rest = sources - level - np.outer(burst, loadings)
     power = np.square(rest @ mixing.T).sum(axis=1)
     quiet = _QUIET * (1 + _SURE / during.sum())  # A few rows may be loud by chance.
