@@ -2,7 +2,6 @@ import json
 import pickle
 import shutil
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -61,8 +60,7 @@ def test_ranks_share_the_work_and_no_block_is_computed_twice(folder, cache, seen
     monkeypatch.setattr(pretrained, "_BLOCK", 3)
     features = Features(Backbone(str(folder)), IMAGES, torch.device("cpu"))
     for rank, counts in [(1, [3, 1]), (1, [3, 1]), (0, [3, 1, 3, 3])]:
-        strategy = SimpleNamespace(barrier=lambda: None)
-        features.share_out(SimpleNamespace(global_rank=rank, world_size=2, strategy=strategy))
+        features.share_out(rank, 2)
         assert seen == counts
     rows = np.array([0, 4, 5, 9])
     found = features.of(rows)

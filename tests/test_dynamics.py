@@ -82,9 +82,9 @@ def test_a_named_prior_turns_dynamics_off_unless_they_are_asked_for(settings, us
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: linear(dynamics=True).fit(X), "dynamics must be 'auto', 'none' or None"),
+        (lambda: linear(dynamics=True).fit(X), "dynamics must be 'auto', 'none', None"),
         (lambda: linear(dynamics="auto", oct_weight=10).fit(X), "OCT flow treats the rows"),
-        (lambda: Flow(dynamics="always"), "auto or none"),
+        (lambda: Flow(dynamics="always"), "choose from: auto, none"),
         (lambda: Flow(dynamics="auto", solver="adam"), "need the default flow"),
     ],
 )

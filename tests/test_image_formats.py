@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nica_lightning._support.errors import NicaError, NicaWarning, muted
-from nica_lightning.data.images import Images, read_for_model
+from nica_lightning.data.images import Images
 from nica_lightning.io.images import tiff
 from nica_lightning.io.images.decoding import Framing
+from nica_lightning.io.images.input import read_for_model
 from nica_lightning.report.images import write_images
 
 tifffile = pytest.importorskip("tifffile")

@@ -17,9 +17,10 @@ from torch.utils.data import TensorDataset
 from nica_lightning import registry
 from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.blobs import Blobs
-from nica_lightning.data.images import Images, read_for_model
+from nica_lightning.data.images import Images
 from nica_lightning.io.images import decoding
 from nica_lightning.io.images.decoding import Framing
+from nica_lightning.io.images.input import read_for_model
 from nica_lightning.io.images.ranges import eight_bits, pixel_range
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 8), np.uint8)

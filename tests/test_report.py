@@ -133,7 +133,7 @@ def test_the_priors_line_follows_each_sources_own_order_and_sign(linear, monkeyp
     found = linear.transform(SOURCES @ MIXING.T)
     for exact in (True, False):
         if not exact:  # As for a model that can only sample.
-            monkeypatch.setattr(inspection, "Flow", type(None))
+            monkeypatch.setattr(inspection, "FittedFlow", type(None))
         for drawn in histograms(found, lambda grid: inspection.prior_density(linear.model_, grid)):
             line = np.interp((drawn.edges[1:] + drawn.edges[:-1]) / 2, drawn.grid, drawn.prior)
             assert trapezoid(drawn.prior, drawn.grid) == pytest.approx(1, abs=0.02)

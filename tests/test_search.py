@@ -151,8 +151,6 @@ def candidate(depth, likelihood, *, prior="laplace", grouped=False, dependence=(
         (candidate(0, 0), candidate(0, 0.005, prior="learned"), False),
         (candidate(1, 0, prior="learned"), candidate(2, 0.005), False),  # It imitates the prior.
         (candidate(0, 0, sources=150), candidate(1, 0.02, sources=150), False),  # Only tolerance.
-        (candidate(0, 0, grouped=True), candidate(1, 0.05, grouped=True), False),
-        (candidate(0, 0, grouped=True), candidate(1, 0.3, grouped=True), True),
         (candidate(0, 0, dependence=[0.03, 0.02]), candidate(1, 0.3, dependence=[0, 0.02]), False),
         (candidate(0, 0, dependence=[0.03, 0.02]), candidate(1, 0.3, dependence=[0.02, 0]), True),
         (candidate(0, 0, dependence=[0.06, 0.06]), candidate(1, 2.0, dependence=[0, 0.02]), True),

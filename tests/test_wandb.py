@@ -280,7 +280,7 @@ def test_a_project_name_that_wandb_refuses_is_refused_at_once(tmp_path, capsys):
 
 def test_the_command_line_takes_every_value_of_the_sweep(monkeypatch):
     sweep, parsed = yaml.safe_load((Path(FOLDER) / "sweep.yml").read_text()), []
-    monkeypatch.setattr(lightning, "_fit", parsed.append)
+    monkeypatch.setattr(lightning, "_fit", lambda cli, flags: parsed.append(cli))
     program, *fixed, placeholder = sweep["command"]
     assert (program, placeholder) == ("nica", "${args}")
     columns = [parameter["values"] for parameter in sweep["parameters"].values()]

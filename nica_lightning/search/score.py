@@ -10,10 +10,11 @@ from statistics import fmean
 
 from nica_lightning.search.candidates import Fit, depth_of, least_gain
 
-BLOCK, DYNAMICS_PART = 1.5, 1.0
+BLOCK, DYNAMICS_PART = 1.5, 2.0
 PRIORS = {"learned_kinked": 0.25, "learned": 0.75}
 """The prices of the freedoms, in `least_gain`s. A block can imitate a learned prior, and would
-distort the sources to do so, so it costs more. Only a kink brings a guarantee, so it costs less."""
+distort the sources to do so, so it costs more. Only a kink brings a guarantee, so it costs less.
+A part of the dynamics costs what it had to promise to be tried."""
 TIED_BLOCK, PLAINLY_TIED = 0.1, 0.003
 """For each source and block, where sources stay dependent a few rows apart or within a label; in
 full from that much dependence. Undoing a mixture frees the sources at every lag, and gains 0.2
