@@ -15,6 +15,8 @@ from nica_lightning._support.randomness import drawing
 
 Spec = str | dict[str, Any]
 """A short name, or `{"class_path": name, "init_args": {...}}`."""
+UNNAMED = "<unnamed>"
+"""Stands in a checkpoint for an instance without a name, which the model is given again."""
 
 # kind: (one of them, its public base class)
 KINDS = {
@@ -136,6 +138,11 @@ def split(spec: Spec) -> tuple[str, dict[str, Any]]:
 def build(kind: str, spec: Spec | Part) -> Any:
     """A new part from a spec. An instance is copied, so that training leaves it unchanged."""
     if isinstance(spec, Part):
+        noun, base = KINDS[kind]
+        require(
+            isinstance(spec, _base(kind)),
+            f"The {noun} must be a nica_lightning.{base}, and {type(spec).__name__} is not.",
+        )
         return copy.deepcopy(_initialised(spec))
     name, arguments = split(spec)
     return construct(kind, name, resolve(kind, name), arguments)

@@ -13,7 +13,7 @@ import torch
 import yaml
 from scipy import signal
 
-from nica_lightning import Prior, Rows, load, registry
+from nica_lightning import Layer, Prior, Rows, load, registry
 from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
@@ -165,7 +165,7 @@ def test_a_plug_ins_layer_undoes_what_maps_of_each_channel_cannot(example):
     command = "fit --config table.yaml --data.path x.npy --model.layer products --run_dir run"
     main(command.split())
     fitted = load("run")
-    assert "products" in fitted.model.structure()["blocks"]
+    assert fitted.model.summary()["plugged_blocks"] > 0
     assert mcc(fitted.transform(x), s) > 0.98
     np.testing.assert_allclose(fitted.reconstruct(x), x, atol=1e-6)
 
@@ -197,6 +197,37 @@ def test_a_plug_ins_scores_are_each_rows_own_gradient(kind, name, example):
     torch.testing.assert_close(step.trace(weight, x, rows, True).backward(g)[1], expected)
     summed = step.trace(weight, x, rows, False).backward(g)[1]
     torch.testing.assert_close(summed, expected.sum(-1, keepdim=True))
+
+
+class Stretch(Layer):
+    def build(self, channels):
+        self.log_scale = torch.nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x):
+        return x * self.log_scale.exp(), self.log_scale.sum().expand(x.shape[0])
+
+    def inverse(self, y):
+        return y / self.log_scale.exp()
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        ({"forward": lambda self, x: (Stretch.forward(self, x)[0], 0 * x[:, 0])}, "Check its sign"),
+        ({"forward": lambda self, x: (x * self.log_scale.exp(), 0 * x)}, r"shaped \(n,\)"),
+        ({"forward": lambda self, x: Stretch.forward(self, x - x.mean(0))}, "on other rows"),
+        ({"forward": lambda self, x: Stretch.forward(self, x.mul_(1))}, "in place"),
+        ({"inverse": lambda self, y: y}, "does not undo"),
+    ],
+)
+def test_a_slip_in_a_layer_is_named_before_the_search(slip, cause):
+    with pytest.raises(NicaError, match=cause):
+        fit(Flow(layer=type("Own", (Stretch,), slip)()), Synthetic("L", 2, 200))
+
+
+def test_a_part_of_another_kind_is_refused():
+    with pytest.raises(NicaError, match="Dynamics, and Stretch is not"):
+        Flow(dynamics=Stretch())
 
 
 def test_example_plug_in_installs_and_trains(example, tmp_path):

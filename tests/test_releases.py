@@ -127,10 +127,8 @@ def test_a_stopped_search_ends_as_well_as_an_unbroken_one_did(name, tmp_path, ca
     pd.testing.assert_frame_equal(history(run)[: len(before)][list(before)], before)
     summary = json.loads((run / "summary.json").read_text())
     assert "cut_short" not in summary
-    # Two good fits to these 1,000 rows differ by less than 0.005 in MCC. One mixture is so mildly
-    # curved that its gain is near two standard errors, and its linear fit is 0.013 lower.
-    stayed_linear = summary.get("depth_refused") == "test_rows"
-    assert summary["mcc"] > unbroken["mcc"] - (0.015 if stayed_linear else 0.005)
+    # Two good fits to these 1,000 rows differ by less than this in MCC.
+    assert summary["mcc"] > unbroken["mcc"] - 0.005
 
 
 @pytest.mark.parametrize("name", [name for name in STOPPED if not name.endswith("vae")])

@@ -67,6 +67,14 @@ def test_a_small_nonlinear_mixture_of_two_sources_keeps_its_block():
     assert summary["depth"] == 1 and summary["mcc"] > 0.98
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mild_curve_in_few_rows_keeps_its_block(seed):
+    """It gains 0.05 nat, which a quarter of these rows cannot tell from chance, or from groups."""
+    s = np.random.default_rng(seed).laplace(size=(1500, 2))
+    summary = found(InMemory(Observations(np.arcsinh(s @ [[2, 1], [-1, 2]]), sources=s)))
+    assert summary["nonlinearity_helped"] and summary["mcc"] > 0.99
+
+
 def test_oscillators_are_recovered_through_a_nonlinear_mixture():
     summary = found(Synthetic("A", 3, 4000, "gaussian", dynamics="oscillators"))
     assert summary["depth"] >= 1 and summary["dynamics"] == ["spectrum"] and summary["mcc"] > 0.99
@@ -129,6 +137,7 @@ def candidate(depth, likelihood, *, prior="laplace", grouped=False, dependence=(
     return {
         "layout": {"depth": depth, "front": False, "prior": prior, "dynamics": None},
         "trained": likelihood,
+        "fitted": [likelihood] * 30,
         "held_out": [likelihood] * 30,
         "parameters_per_row": 0.01 * (1 + depth),
         "sources": sources,
@@ -204,7 +213,7 @@ def test_a_deep_model_that_loses_on_the_test_rows_is_not_returned():
         while True:
             before = trial.origin["layout"]["depth"] if trial.origin else 0
             depth = before + trial.activity.startswith("adding block")
-            likelihood = -depth if trial.scope == "final" else depth
+            likelihood = -2 * depth if trial.scope == "final" else depth
             trial = plan.send(candidate(depth, likelihood) | {"promise": depth - before})
     assert stop.value.value["layout"]["depth"] == 0 and search.refused == "test_rows"
 

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from small_runs import assert_same_end, command, nica, resume
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
-from nica_lightning import VAE, Flow, OCTFlow, Prior, load
+from nica_lightning import VAE, Dynamics, Flow, OCTFlow, Prior, load
 from nica_lightning.data.blobs import Blobs
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.fitted import checkpoint
@@ -94,20 +94,28 @@ def test_a_stock_trainer_resumes(name, tmp_path):
     assert ended(12, ckpt_path=tmp_path / "1/epoch.ckpt") == pytest.approx(ended(12), abs=1e-4)
 
 
-def test_a_subclass_and_a_prior_without_names_reload_when_given_again(tmp_path):
+def test_a_subclass_and_parts_without_names_reload_when_given_again(tmp_path):
     class Sharp(Prior):
         def log_prob(self, s):
             return -2 * s.abs()
+
+    class Lag(Dynamics):
+        def build(self, sources):
+            self.slope = torch.nn.Parameter(torch.zeros(sources))
+
+        def forward(self, s, rows):
+            return s - self.slope * rows.earlier(s, 1), s.new_zeros(len(s))
 
     class Mine(Flow):
         pass
 
     stock = trainer(tmp_path, max_epochs=20)
-    stock.fit(model := Mine(Sharp(), max_depth=0), DataLoader(X, 500))
+    stock.fit(model := Mine(Sharp(), max_depth=0, dynamics=Lag()), DataLoader(X, 500))
     path = stock.checkpoint_callback.best_model_path
-    with pytest.raises(ValueError, match="could not hold its model's prior"):
+    with pytest.raises(ValueError, match="could not hold its model's dynamics and prior"):
         Mine.load_from_checkpoint(path)
-    torch.testing.assert_close(Mine.load_from_checkpoint(path, prior=Sharp())(X), model(X))
+    again = Mine.load_from_checkpoint(path, prior=Sharp(), dynamics=Lag())
+    torch.testing.assert_close(again(X), model(X))
 
 
 def test_mistakes_are_named(tmp_path):

@@ -53,11 +53,15 @@ def header(model: FittedModel, data: dict[str, Any] | None, columns: list[str]) 
         "format": FORMAT_VERSION,
         "model": {"class_path": name, "init_args": arguments},
         "unsaved": sorted(model.arguments.keys() - arguments.keys()),
-        "structure": registry.storable(model.structure()),
+        "structure": registry.plain(apply_to_collection(model.structure(), registry.Part, _named)),
         "continued": model.continued,
         "data": data,
         "columns": registry.plain(columns),
     }
+
+
+def _named(part: registry.Part) -> Any:
+    return registry.storable({"part": part}).get("part", registry.UNNAMED)
 
 
 def finished(model: FittedModel, data: dict[str, Any] | None, columns: list[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from nica_lightning import registry
 from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.fitted.model import FittedModel
-from nica_lightning.flow.density import Density
+from nica_lightning.flow.density import MAP, Density
 from nica_lightning.flow.networks import flow_network
 from nica_lightning.flow.networks.dense import flow_activation
 from nica_lightning.flow.scaling import Scaling
@@ -18,13 +18,14 @@ from nica_lightning.flow.surfaces.base import KINDS, Surface
 from nica_lightning.flow.surfaces.kinds import build_surface
 from nica_lightning.flow.surfaces.projection import Projection
 from nica_lightning.flow.theory import Theory
-from nica_lightning.registry import Spec
+from nica_lightning.registry import UNNAMED, Spec
 
 ADAM_RATE = 1e-3
 _MOST_DRAWS_PER_SAMPLE = 1000
 _CHUNK_VALUES = 16_000_000  # Outside training, a wide table goes through in fewer rows at once.
 _NEED_FISHER = (
-    "need the default flow: the learned activation, a dense or linear network and no fixed depth."
+    "need the default flow: the fisher solver, the learned activation, a dense or linear network "
+    "and no fixed depth."
 )
 _DEFAULT_WEIGHT = 10.0
 # These networks are function classes of their own, and need no penalty to be one.
@@ -35,7 +36,7 @@ def ignored_by_search(setting: str) -> str:
     """The message for a `setting` that only Adam heeds."""
     return (
         f"{setting} is for Adam, and the default solver would ignore it. Leave it out, or add "
-        "--model.solver adam."
+        "--model.solver adam (in Python, solver='adam')."
     )
 
 
@@ -105,6 +106,7 @@ class FittedFlow(FittedModel):
         self.layer = layer
         require(dynamics in (None, "none") or self.searches, f"Dynamics {_NEED_FISHER}")
         require(layer is None or self.searches, f"Further layers {_NEED_FISHER}")
+        require(layer is None or max_depth > 0, "A layer needs a max_depth of 1 or more.")
         require(n_components != "auto" or self.searches, f"Choices of n_components {_NEED_FISHER}")
         for name, given in (("lr", lr != ADAM_RATE), ("plateau", plateau)):
             require(not (given and self.searches), ignored_by_search(f"--model.{name}"))
@@ -134,7 +136,7 @@ class FittedFlow(FittedModel):
         (columns,) = layout.pop("shape")
         kept = layout.pop("kept")
         sources = layout.pop("sources")
-        layout.setdefault("prior", self.prior)  # One without a name is not saved.
+        self._put_unnamed_parts(layout)
         self.findings = dict(layout.pop("findings", {}))
         self.evidence = list(layout.pop("evidence", []))
         self.held_out = list(layout.pop("held_out", []))
@@ -144,6 +146,14 @@ class FittedFlow(FittedModel):
         self.surface = build_surface(kept, **surface).double() if surface else None
         channels = sources if surface else kept
         self.density = Density(channels, sources, self.network, self.activation, **layout).double()
+
+    def _put_unnamed_parts(self, layout: dict[str, Any]) -> None:
+        if layout.get("prior") == UNNAMED:
+            layout["prior"] = self.prior
+        blocks = layout.get("blocks") or []
+        layout["blocks"] = [self.layer if spec == UNNAMED else spec for spec in blocks]
+        if (layout.get("dynamics") or {}).get("plugged") == UNNAMED:
+            layout["dynamics"] = layout["dynamics"] | {"plugged": self.dynamics}
 
     def structure(self) -> dict[str, Any]:
         return {
@@ -238,6 +248,8 @@ class FittedFlow(FittedModel):
             "normalised": self.density.network.onto,
             **self.findings,
         }
+        if self.layer is not None:
+            summary["plugged_blocks"] = sum(spec != MAP for spec in self.density.layout["blocks"])
         if self.surface is not None:
             summary["surface"] = KINDS[self.surface.depth]
             summary["score_is_bound"] = not self.surface.exact

@@ -7,6 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from nica_lightning._support.errors import require
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -70,6 +72,7 @@ class Rows:
 
     def earlier(self, x: Tensor, lag: int) -> Tensor:
         """`x`, `(n, k)`, as it was `lag` rows before; 0 where a segment has no such row."""
+        require(lag > 0, f"An earlier row lies 1 or more rows back, not {lag}.")
         return x.roll(lag, 0) * (self.age >= lag)[:, None]
 
     def thinned(self, most: int, window: int = 1) -> "Rows":

@@ -160,6 +160,8 @@ class Model(FittedModel, LightningModule):
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
+            if self._concluded:  # That left it ready for use.
+                self.train()
             self._concluded = False
             if not self._has_datamodule:
                 self._gathered = gathered(self.trainer, holdout=not self.automatic_optimization)

@@ -14,6 +14,7 @@ from nica_lightning._support.randomness import drawing, generator
 from nica_lightning.fitted.flow import FittedFlow
 from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.flow.surfaces.projection import Projection
+from nica_lightning.layers.checking import check
 from nica_lightning.layers.rows import Rows
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Data, thinned, usable
@@ -109,6 +110,9 @@ class Flow(FittedFlow, Model):
         self.scaling = scaling
         self.evidence = evidence
         self.density.network.randomise()
+        for kind, spec in (("layers", self.layer), ("dynamics", self.dynamics)):
+            if spec not in (None, "auto", "none"):
+                check(registry.build(kind, spec), sources)
         if self.density.reduction is not None:
             self.density.reduction.fit(scaling(_some_rows(data, data.rows["train"])))
 
@@ -167,6 +171,12 @@ class Flow(FittedFlow, Model):
             f"A flow needs 32 or 64 bits, not --trainer.precision {self.trainer.precision}.",
         )
         if stage == "fit":
+            columns, fitted = self.data.observations.values.shape[1], len(self.scaling.shift)
+            require(
+                columns == fitted,
+                f"This flow was fitted to {fitted} columns, and these rows have {columns}. "
+                "Make a new one.",
+            )
             self._saved = None
             self._unsettle()
             if self.continued:  # A resumed run's weights are loaded after this.

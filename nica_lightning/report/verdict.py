@@ -24,8 +24,8 @@ _REFUSALS = {
         "cause until they look independent, instead of unmixing them."
     ),
     "test_rows": (
-        "A nonlinear model fitted better, but was refused: on held-out rows it was not clearly "
-        "better than the linear one."
+        "A nonlinear model fitted better, but was refused: its gain over the linear one "
+        "was not clear, or did not hold on the test rows."
     ),
 }
 _IN_TIME = {"spectrum": "spectrum", "variance": "changing variance"}
@@ -159,7 +159,7 @@ def nonlinearity(summary: Facts, linear_only: bool = False, images: bool = False
             )
         return Finding(question, "Not measured.", f"{why} {refusal}".strip())
     figure = (
-        "On held-out rows, before it was fitted to them, the model gained "
+        "The model gained "
         f"{summary['gain_over_linear']:+.3f} ± {summary['gain_over_linear_se']:.3f} nats a row "
         "(log-likelihood, ± one standard error) over the best linear model with a learned prior."
     )

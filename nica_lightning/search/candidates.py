@@ -18,6 +18,8 @@ class Fit(TypedDict):
     weights: dict[str, Tensor]
     trained: float
     """The mean log-likelihood of the search's training rows."""
+    fitted: list[float]
+    """The same in each of a few runs of them."""
     held_out: list[float]
     """The same in each of a few runs of held-out rows."""
     promise: float
@@ -46,6 +48,7 @@ def unscored(layout: dict[str, Any], weights: dict[str, Tensor], sources: int) -
         layout=layout,
         weights=weights,
         trained=0.0,
+        fitted=[],
         held_out=[],
         promise=0.0,
         settled=False,

@@ -83,7 +83,7 @@ class Choices:
 
     def continued(self, earlier: dict[str, Any]) -> dict[str, Any] | None:
         """The dynamics with which an `earlier` model goes on: its own, with today's labels."""
-        timed = self.time or self.dynamics is not None
+        timed = self.time or "plugged" in earlier
         parts = {name: value for name, value in earlier.items() if name != "labels" and timed}
         return parts | {"labels": self.labels} if self.labels else parts or None
 

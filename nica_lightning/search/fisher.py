@@ -183,10 +183,22 @@ class FisherSolver(Solver):
         # Its maps may have bent to hide the shared size, so they are fitted again too.
         self._optimise([*layers, groups.to(rows.x)], prior.to(rows.x), rows, trial)
 
-        def held_out() -> list[float]:
-            return by_stretch(log_likelihoods([*layers, groups], prior, self.val).cpu())
+        def scored() -> Fit:
+            trained, held_out = (
+                log_likelihoods([*layers, groups], prior, part).cpu()
+                for part in (self.train, self.val)
+            )
+            parameters = sum(
+                p.numel() for part in (*layers, groups, prior) for p in part.parameters()
+            )
+            return fit | {
+                "grouped": True,
+                "trained": float(trained.mean()),
+                "held_out": by_stretch(held_out),
+                "parameters_per_row": parameters / len(self.train),
+            }
 
-        return fit | {"grouped": True, "held_out": self.ranks.decide(held_out)}
+        return self.ranks.decide(scored)
 
     def _fit_marginals(self, density: Density, rows: Rows, trial: Trial) -> None:
         """With dynamics, the density of a row on its own has had no part in the fit so far."""
@@ -234,7 +246,9 @@ class FisherSolver(Solver):
         density = self.work
         final = trial.scope == "final"
         fit = _describe(density) | {"settled": settled, "complete": complete}
-        fit["trained"] = float(_log_likelihoods(density, self.train).mean())
+        trained = _log_likelihoods(density, self.train).cpu()
+        fit["trained"] = float(trained.mean())
+        fit["fitted"] = by_stretch(trained)
         fit["parameters_per_row"] = sum(p.numel() for p in density.parameters()) / len(self.train)
         if len(held_out := self.rows["test"] if final else self.val):
             fit["held_out"] = by_stretch(_log_likelihoods(density, held_out).cpu())

@@ -7,7 +7,10 @@ It computes nothing itself, so sending it the saved fits again brings it back to
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Any, Literal
+
+import numpy as np
 
 from nica_lightning.search import moves, settings
 from nica_lightning.search.candidates import (
@@ -24,8 +27,18 @@ from nica_lightning.search.candidates import (
     strays,
 )
 from nica_lightning.search.choice import Choices
-from nica_lightning.search.score import freedom_price, hope_of_groups, merit, score, winner
+from nica_lightning.search.score import (
+    freedom_price,
+    hope_of_groups,
+    is_confirmed,
+    merit,
+    score,
+    winner,
+)
 from nica_lightning.search.stretches import clear_gain
+
+_VALIDATION_STRETCHES, _TEST_STRETCHES = 6, 4
+"""Each then has about as many rows as one of the 30 stretches of training rows."""
 
 
 @dataclass
@@ -180,7 +193,9 @@ class Search:
         return self.leader is fit
 
     def _candidates(self) -> list[Fit]:
-        return [*self._best.values(), *self._grouped.values()]
+        top = max(self._best.values(), key=score)
+        rivals = (fit for fit in self._grouped.values() if is_confirmed(fit, top))
+        return [*self._best.values(), *rivals]
 
     def _hopeful(self) -> Fit | None:
         """The best fit of a lesser depth than the winner's, if it might win with groups."""
@@ -280,7 +295,7 @@ class Search:
     def _conclude(self) -> Plan:
         """Fit the leader, and a linear model with a learned prior, to all but the test rows.
 
-        They are compared on the validation rows before that, and on the test rows after it.
+        They are compared on the search's rows before that, and on the test rows after it.
         """
         deep = self.leader
         self.leader = yield Trial("final fit", deep, None, settings.FINAL_STEPS, "final")
@@ -292,9 +307,25 @@ class Search:
                 flat = yield _with_learned_prior(flat)
             self.linear = yield Trial("linear model", flat, None, settings.BASELINE_STEPS, "final")
         if len(self.leader["held_out"]) > 1:
-            new = deep["held_out"] + self.leader["held_out"]
-            self.gains = clear_gain(new, flat["held_out"] + self.linear["held_out"])
+            self.gains = _gains((deep, self.leader), (flat, self.linear))
         return self.leader
+
+
+def _gains(deep: tuple[Fit, Fit], flat: tuple[Fit, Fit]) -> dict[str, Any]:
+    """What a model gains over a linear one. Each is given as searched, and after its final fit.
+
+    The held-out rows alone are too few to show a mild curve in a small table. So the training rows
+    count too, less Akaike's correction for further parameters, and the others must agree in sign.
+    """
+    searched, tested = zip(deep, flat, strict=True)
+    optimism = max(searched[0]["parameters_per_row"] - searched[1]["parameters_per_row"], 0)
+    trained = np.subtract(*(fit["fitted"] for fit in searched)) - optimism
+    held_out = []
+    for pair, count in ((searched, _VALIDATION_STRETCHES), (tested, _TEST_STRETCHES)):
+        differences = np.subtract(*(fit["held_out"] for fit in pair))
+        held_out += map(fmean, np.array_split(differences, min(count, len(differences))))
+    gains = clear_gain([*trained, *held_out])
+    return gains | {"nonlinearity_helped": gains["nonlinearity_helped"] and fmean(held_out) > 0}
 
 
 def _probe(fit: Fit, move: moves.Move) -> Trial:

@@ -54,6 +54,18 @@ def hope_of_groups(fit: Fit) -> float:
     return score(fit) + MOST_GROUPED * fit["shared"]
 
 
+def is_confirmed(grouped: Fit, top: Fit) -> bool:
+    """Whether a `grouped` rival beats `top` on the training rows too, by Akaike's criterion.
+
+    Groups explain half of what a true mixture's block gains, and on few held-out rows, chance can
+    give them the rest.
+    """
+    ours, theirs = (
+        fit["trained"] - fit["parameters_per_row"] - dependence_price(fit) for fit in (grouped, top)
+    )
+    return ours > theirs
+
+
 def winner(fits: Iterable[Fit]) -> Fit:
     """The candidate to return. If a grouped one scores best, it wins for its depth.
 

@@ -9,6 +9,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nica_lightning.search import settings
@@ -22,15 +23,15 @@ def by_stretch(scores: Tensor) -> list[float]:
     return [float(stretch.mean()) for stretch in stretches if len(stretch)]
 
 
-def clear_gain(new: list[float], old: list[float]) -> dict[str, Any]:
-    """The summary's figures for a nonlinear model `new` against the linear model `old`.
+def clear_gain(differences: ArrayLike) -> dict[str, Any]:
+    """The summary's figures for what a model gains over the linear one in each stretch.
 
     The tenth of the differences at each end is winsorised. One far row, on which either model can
     lose without bound, would otherwise make any gain look like chance.
     """
-    differences = np.subtract(new, old)
+    differences = np.asarray(differences, float)
     ends = np.quantile(differences, [_WINSORISED, 1 - _WINSORISED])
-    mean, error = mean_gain(differences.clip(*ends).tolist(), [0.0] * len(new))
+    mean, error = mean_gain(differences.clip(*ends).tolist(), [0.0] * len(differences))
     error /= 1 - 2 * _WINSORISED  # Tukey and McLaughlin (1963).
     return {
         "gain_over_linear": mean,

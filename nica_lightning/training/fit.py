@@ -194,11 +194,11 @@ def _start_from(model: Model, data: DataModule, source: Model | str | Path, resu
             data.fitted_columns = contents["nica"]["columns"]
     model.continued = True
     if not resumed:
-        _warn_of_unused_settings(model)
+        _warn_of_unused_settings(model, earlier)
     return earlier
 
 
-def _warn_of_unused_settings(model: Model) -> None:
+def _warn_of_unused_settings(model: Model, earlier: Model) -> None:
     """A continued model keeps its structure, even where its arguments ask for another."""
     if any(isinstance(value, registry.Part) for value in model.arguments.values()):
         return  # An instance need not have a name. Only a warm start has one, and has checked it.
@@ -207,6 +207,9 @@ def _warn_of_unused_settings(model: Model) -> None:
     for name, key in (("prior", "prior"), ("depth", "depth"), ("n_components", "sources")):
         if key in kept and asked.get(name) not in (None, "auto", kept[key]):
             warn(f"A continued model keeps its {name}, {kept[key]}, so {asked[name]} is not used.")
+    for name in ("layer", "dynamics"):
+        if asked.get(name) not in (None, "auto", "none", earlier.arguments.get(name)):
+            warn(f"A continued model keeps its form, so the {name} {asked[name]} is not used.")
     depth = model.summary().get("depth", 0)
     most = asked.get("max_depth")
     if most is not None and depth > most:

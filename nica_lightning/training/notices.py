@@ -19,6 +19,7 @@ _IGNORED = (
     r"Found \d+ module\(s\) in eval mode",  # A second step, which training discards.
     "LightningCLI's args parameter",  # They are the command line, with short names resolved.
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch.
+    "`torch.jit.script` is deprecated",  # torch's own use of it, in forward-mode derivatives.
     "FactorAnalysis did not converge",  # scikit-learn's. A few steps weigh the channels well.
 )
 # Filters and log levels belong to the process, so the first thread in sets them, and the last

@@ -132,6 +132,7 @@ def _settings(model: Model) -> dict[str, Any]:
             settings["dynamics"] = "auto" if model.density.looks_back else "none"
         if model.depth_in_use <= 1:
             settings["max_depth"] = model.depth_in_use
+            settings["layer"] = model.layer if model.depth_in_use else None
             if model.prior == "auto" and model.summary()["prior"] == "laplace":
                 settings["prior"] = "laplace"
     if settings.get("n_components") == "auto":  # Sources are compared one to one.

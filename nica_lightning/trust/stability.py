@@ -108,5 +108,5 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     assert isinstance(linear, Flow)
     if not model.held_out:  # A model that an earlier release saved has never seen the test rows.
         model.score_test_rows(refitter.data)
-    found = clear_gain(model.held_out, linear.held_out)
+    found = clear_gain(np.subtract(model.held_out, linear.held_out))
     return found | {"nonlinearity_helped": summary["depth"] > 0 and found["nonlinearity_helped"]}

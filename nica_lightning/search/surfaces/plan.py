@@ -9,6 +9,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -123,7 +124,7 @@ class SurfaceSearch:
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
         final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
         if len(final["test"]) > 1:
-            gains = clear_gain(final["val"] + final["test"], linear["val"] + linear["test"])
+            gains = clear_gain(np.subtract(*(fit["val"] + fit["test"] for fit in (final, linear))))
             if not gains["nonlinearity_helped"]:
                 self.findings = {"depth_refused": "test_rows"}
                 return None
