@@ -32,6 +32,9 @@ class Geometric(DataModule):
         holdout: Keep 15% of the rows for validation and 10% for testing.
     """
 
+    lends_test_rows = False
+    """The paper's figures are of rows that no flow has been fitted to."""
+
     def __init__(
         self,
         mixing: Name = "moebius",

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Weig
 
 from nica_lightning._support.errors import require
 from nica_lightning.data.arrays import InMemory
+from nica_lightning.fitted.model import WHITE
 from nica_lightning.observations import Observations, thinned
 
-_WHITE = 255
 _MOST_IMAGES = 20_000
 """All that a VAE's second step uses. Its training takes the loader's own batches."""
 _GATHERED_ROWS = 256
@@ -39,14 +39,14 @@ def as_batch(batch: Any) -> dict[str, Tensor]:
             bool(x.min() >= 0 and x.max() <= 1),
             "Pixels must be uint8, or floats from 0 to 1. Leave out any Normalize.",
         )
-        x = (x * _WHITE).round().byte()
+        x = (x * WHITE).round().byte()
     return {"weight": torch.ones(()), **given, "x": x}
 
 
 def gathered(trainer: Trainer, holdout: bool) -> InMemory:
     """The rows of the loaders that `trainer` is about to fit.
 
-    A validation loader's rows are never fitted. Without one, some are held out if `holdout`.
+    A validation loader gives the validation rows. Without one, some are held out if `holdout`.
     """
     # Only these private sources give the loaders before the model is built.
     training = trainer.fit_loop._data_source.dataloader()
