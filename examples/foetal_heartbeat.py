@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from nica_lightning import NonlinearICA
 
-# Chosen by eye in the run's report, by how fast they beat. The foetus's are s3 and s5.
-MATERNAL = ["s1", "s2", "s6", "s7", "s8"]
+# Chosen by eye in the run's report, by how fast they beat. The foetus's are s3 and s6.
+MATERNAL = ["s1", "s2", "s5", "s7", "s8"]
 SHOWN = 1000
 
 

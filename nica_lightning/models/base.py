@@ -124,7 +124,7 @@ class Model(FittedModel, LightningModule):
     # For a subclass's hooks
 
     @property
-    def data(self) -> DataModule:
+    def training_data(self) -> DataModule:
         """The Trainer's datamodule, or one with the rows of its plain loaders."""
         return self._gathered or self.trainer.datamodule  # type: ignore[attr-defined]
 
@@ -156,7 +156,7 @@ class Model(FittedModel, LightningModule):
     def prepare_data(self) -> None:
         """Runs once a node, after the first node's data is ready: a shared disk is filled once."""
         if self.trainer.node_rank > 0 and self._has_datamodule:
-            self.data.prepare_data()
+            self.training_data.prepare_data()
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
@@ -166,7 +166,7 @@ class Model(FittedModel, LightningModule):
             if not self._has_datamodule:
                 self._gathered = gathered(self.trainer, holdout=not self.automatic_optimization)
         if not self.built and (stage == "fit" or self._has_datamodule):
-            self.prepare(self.data)
+            self.prepare(self.training_data)
             self.built = True
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
@@ -187,7 +187,7 @@ class Model(FittedModel, LightningModule):
     def _conclude_once(self) -> None:
         if self._on_its_own and not self._concluded:
             self._concluded = True
-            self.conclude(self.data)
+            self.conclude(self.training_data)
 
     def teardown(self, stage: str) -> None:
         if self._on_its_own:
@@ -200,7 +200,7 @@ class Model(FittedModel, LightningModule):
     def _columns(self) -> list[str]:
         shape = self.structure()["shape"]
         if self._has_datamodule:
-            return self.data.observations.columns
+            return self.training_data.observations.columns
         return unnamed_columns(shape[0]) if len(shape) == 1 else []
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:

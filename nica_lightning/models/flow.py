@@ -171,7 +171,10 @@ class Flow(FittedFlow, Model):
             f"A flow needs 32 or 64 bits, not --trainer.precision {self.trainer.precision}.",
         )
         if stage == "fit":
-            columns, fitted = self.data.observations.values.shape[1], len(self.scaling.shift)
+            columns, fitted = (
+                self.training_data.observations.values.shape[1],
+                len(self.scaling.shift),
+            )
             require(
                 columns == fitted,
                 f"This flow was fitted to {fitted} columns, and these rows have {columns}. "
@@ -180,7 +183,7 @@ class Flow(FittedFlow, Model):
             self._saved = None
             self._unsettle()
             if self.continued:  # A resumed run's weights are loaded after this.
-                self._follow(self.data)
+                self._follow(self.training_data)
             if self.by_solver:
                 self.trainer.limit_train_batches = 1  # The solver holds the rows itself.
 
@@ -230,7 +233,7 @@ class Flow(FittedFlow, Model):
             return
         ranks = Ranks(self.global_rank, self.trainer.world_size)
         seed = ranks.decide(generator().initial_seed)
-        self.solver = self.make_solver(self._parts(self.data), ranks, seed)
+        self.solver = self.make_solver(self._parts(self.training_data), ranks, seed)
         if saved and "solver" in saved:
             self.solver.resume(saved["solver"])
             self.trainer.should_stop |= self.solver.finished
@@ -274,7 +277,7 @@ class Flow(FittedFlow, Model):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor | None:
         if self.by_solver:
             if self.solver is not None and not self.solver.finished:
-                self._advance(self.solver, self.data)
+                self._advance(self.solver, self.training_data)
             # Lightning counts steps through its stand-in for an optimiser, which does nothing else.
             self.optimizers().step()  # type: ignore[union-attr]
             if self.solver is None or self.solver.finished:
@@ -312,7 +315,7 @@ class Flow(FittedFlow, Model):
 
     def on_train_epoch_end(self) -> None:
         if self.by_solver:
-            data = self.data
+            data = self.training_data
             rows = thinned(data.rows["train"], min(_LOGGED_ROWS, self.chunk_rows))
             with torch.no_grad():
                 x = torch.tensor(data.observations.values[rows], device=self.device)

@@ -73,7 +73,7 @@ class OCTFlow(FittedOCTFlow, Flow):
         # The contrast of a conformal network is zero whatever its weights.
         weight = 0.0 if self.network == "conformal" else self.oct_weight
         ramp = 0.0 if self.continued else self.ramp
-        schedule = Schedule(weight, ramp, self.steps, self.lr, self.data.batch_size)
+        schedule = Schedule(weight, ramp, self.steps, self.lr, self.training_data.batch_size)
         return PenalisedSolver(self.density, rows, ranks, seed, self.continued, schedule)
 
     @torch.no_grad()

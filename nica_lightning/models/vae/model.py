@@ -184,7 +184,7 @@ class VAE(FittedVAE, Model):
         )
         self.known_scores = KnownScores()
         if self.pretrained and (stage == "fit" or self._has_datamodule):
-            images = self.data.observations.values
+            images = self.training_data.observations.values
             self.pretrained.remember(self._features(self.pretrained.backbone, images))
 
     def configure_optimizers(self) -> Any:
@@ -192,7 +192,7 @@ class VAE(FittedVAE, Model):
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
         # A batch n times as large has 1/√n of the gradient noise, so Adam may step √n as far.
-        n = self.data.batch_scale
+        n = self.training_data.batch_scale
         lr = self.lr * n**0.5
         adamw = partial(torch.optim.AdamW, lr=lr, weight_decay=self.weight_decay, fused=fused)
         optimizer = (self.make_optimizer or adamw)(learned)
@@ -259,7 +259,7 @@ class VAE(FittedVAE, Model):
             self.log(f"{stage}_{name}", terms[name].mean(), batch_size=len(x))
         z = self.refinement(terms["latents"]) if self.refinement else terms["latents"]
         self.log_mcc(stage, z, batch)
-        attributes = self.data.observations.attributes if self._has_datamodule else None
+        attributes = self.training_data.observations.attributes if self._has_datamodule else None
         self.known_scores.update(z, batch, attributes, quick=self.trainer.state.fn == "fit")
 
     def on_validation_epoch_start(self) -> None:
