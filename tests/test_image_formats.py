@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.version import Version
 from PIL import Image
 
 from nica_lightning._support.errors import NicaError, NicaWarning, muted
@@ -103,6 +104,8 @@ def test_any_tiff_is_read_as_saved(
     + [("RGB", "jpeg"), ("YCbCr", "jpeg")],
 )
 def test_a_page_looks_the_same_alone_and_in_a_stack(tmp_path, mode, compression):
+    if (mode, compression) == ("YCbCr", "raw") and Version(Image.__version__).major < 13:
+        pytest.skip("This Pillow takes such a file for truncated, and it is skipped with a warning")
     image = Image.fromarray(
         np.dstack([PICTURE // 8 + [150, 90, 40], PIXELS[1, ..., 0]]).astype("u1")
     )

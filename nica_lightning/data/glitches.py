@@ -89,7 +89,9 @@ def _are_events(far: np.ndarray, ordinary: np.ndarray, most: int) -> np.ndarray:
     allowed = math.sqrt(2) * radius + _BEND * sizes  # Each of two rows has an ordinary part.
 
     # One sensor's spikes share a line too, but are events only if a source has that line.
-    spread = np.sqrt(np.maximum(sizes**2 - np.abs(far).max(axis=1) ** 2, 0)) > radius
+    # Their other columns are ordinary, and pass the radius in one row of twenty, but not this.
+    elsewhere = np.sqrt(np.maximum(sizes**2 - np.abs(far).max(axis=1) ** 2, 0))
+    spread = elsewhere > math.sqrt(2) * radius
     events = np.zeros(len(far), dtype=bool)
     for partner in thinned(np.flatnonzero(spread), most):
         along = far @ far[partner] / sizes[partner]

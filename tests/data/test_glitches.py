@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nica_lightning.data.glitches import glitches
@@ -35,6 +35,7 @@ def test_a_lone_crash_of_a_steady_source_is_kept(seed):
 
 
 @given(SEEDS, PLACES, st.integers(0, 3))
+@example(0, {100, 958}, 0)
 def test_one_sensors_spikes_go_and_the_events_beside_them_stay(seed, at, column):
     x = mixed(seed, [10, 20, 30], rest=1)
     x[list(at), column] += np.random.default_rng(seed).uniform(2000, 5000, len(at))

@@ -34,4 +34,4 @@ def clash(offsets: Sequence[pd.Series | None]) -> bool:
     if not known:
         return False
     rows = pd.concat(known)
-    return bool((rows.groupby(pd.DatetimeIndex(rows.index).normalize()).nunique() > 1).any())
+    return bool((rows.groupby(pd.DatetimeIndex(rows.index).date).nunique() > 1).any())

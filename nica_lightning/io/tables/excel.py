@@ -1,7 +1,6 @@
 """Excel workbooks."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,8 @@ def read_excel(path: Path, options: Options) -> Grid:
     import openpyxl
 
     try:
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        with path.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheet = _choose_sheet(book.worksheets, options, path.name)
             return _read(sheet, path.name, options)
     except (BadZipFile, KeyError, ParseError):

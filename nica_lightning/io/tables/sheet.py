@@ -205,7 +205,10 @@ def _is_index(names: list[str], column: pd.Series) -> bool:
 def to_sheet(grid: Grid, name: str, options: Options) -> Sheet:
     """Type and name the columns. Without a header, those of numbers are x1 … xm."""
     sheet = Sheet(name, grid, options)
-    others = {j: column.mask(column.isin(options.words)) for j, column in grid.others.items()}
+    others = {
+        j: column if column.dtype.kind == "M" else column.mask(column.isin(options.words))
+        for j, column in grid.others.items()
+    }
     texts = {j: column for j, column in others.items() if not holds_numbers(column)}
     spelled = {j: column for j, column in others.items() if j not in texts}
     cells = (cell for column in spelled.values() for cell in column if isinstance(cell, str))
