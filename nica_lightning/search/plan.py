@@ -317,12 +317,11 @@ def _gains(deep: tuple[Fit, Fit], flat: tuple[Fit, Fit]) -> dict[str, Any]:
     The held-out rows alone are too few to show a mild curve in a small table. So the training rows
     count too, less Akaike's correction for further parameters, and the others must agree in sign.
     """
-    searched, tested = zip(deep, flat, strict=True)
-    optimism = max(searched[0]["parameters_per_row"] - searched[1]["parameters_per_row"], 0)
-    trained = np.subtract(*(fit["fitted"] for fit in searched)) - optimism
-    held_out = []
-    for pair, count in ((searched, _VALIDATION_STRETCHES), (tested, _TEST_STRETCHES)):
-        differences = np.subtract(*(fit["held_out"] for fit in pair))
+    optimism = max(deep[0]["parameters_per_row"] - flat[0]["parameters_per_row"], 0)
+    trained = np.subtract(deep[0]["fitted"], flat[0]["fitted"]) - optimism
+    held_out: list[float] = []
+    for new, old, count in zip(deep, flat, (_VALIDATION_STRETCHES, _TEST_STRETCHES), strict=True):
+        differences = np.subtract(new["held_out"], old["held_out"])
         held_out += map(fmean, np.array_split(differences, min(count, len(differences))))
     gains = clear_gain([*trained, *held_out])
     return gains | {"nonlinearity_helped": gains["nonlinearity_helped"] and fmean(held_out) > 0}

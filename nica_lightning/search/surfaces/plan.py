@@ -124,7 +124,8 @@ class SurfaceSearch:
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
         final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
         if len(final["test"]) > 1:
-            gains = clear_gain(np.subtract(*(fit["val"] + fit["test"] for fit in (final, linear))))
+            curved = final["val"] + final["test"]
+            gains = clear_gain(np.subtract(curved, linear["val"] + linear["test"]))
             if not gains["nonlinearity_helped"]:
                 self.findings = {"depth_refused": "test_rows"}
                 return None
