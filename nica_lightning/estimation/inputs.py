@@ -27,7 +27,7 @@ class InputMixin:
     """Keeps which columns of `X` are signals, and which of their values stand for gaps."""
 
     _profile: Profile | None = None
-    na_values: float | Sequence[float] | None = None
+    na_values: float | Sequence[float] | None
     _clocks: Mapping[int, float] = MappingProxyType({})
     """The place of each column that is no signal, and its median."""
 

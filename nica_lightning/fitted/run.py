@@ -17,7 +17,7 @@ from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.fitted.following import Names, likenesses
 from nica_lightning.fitted.loadings import loadings_of
 from nica_lightning.fitted.mne_ica import as_mne
-from nica_lightning.fitted.model import FittedModel
+from nica_lightning.fitted.model import WHITE, FittedModel
 from nica_lightning.fitted.profile import Profile, drawn_rows
 from nica_lightning.fitted.reading import Reader, Whole, with_index
 from nica_lightning.fitted.references import Likeness
@@ -249,7 +249,7 @@ class Fitted:
             values = without(self.core, rows, dropped, level)
             if kept.any():
                 values[:, kept] = rows.recorded[:, kept]
-            return values.clip(0, 255) if rows.are_images else values
+            return values.clip(0, WHITE) if rows.are_images else values
 
         return clean
 

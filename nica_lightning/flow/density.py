@@ -126,6 +126,11 @@ class Density(nn.Module):
         return [layer for layer in parts if layer is not None]
 
     @property
+    def dynamics_steps(self) -> list[Step]:
+        """What turns the sources into their innovations; nothing if there are no dynamics."""
+        return list(self.dynamics.steps.values()) if self.dynamics else []
+
+    @property
     def source_model(self) -> Prior | SourceModel:
         return self.prior if self.dynamics is None else self.dynamics
 

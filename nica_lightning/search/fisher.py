@@ -175,8 +175,7 @@ class FisherSolver(Solver):
     def _with_groups(self, fit: Fit, trial: Trial) -> Fit:
         """The rival of `fit`: its sources or innovations, then `Groups` and a learned prior."""
         density = self.work
-        steps = list(density.dynamics.steps.values()) if density.dynamics else []
-        layers = [*density.layers, *steps]
+        layers = [*density.layers, *density.dynamics_steps]
         rows = moves.sample(density, self.train, settings.START_ROWS)
         innovations = rows.with_values(outputs(layers, rows)).cpu()
         groups, prior = self.ranks.decide(lambda: groups_for(innovations))
@@ -273,7 +272,7 @@ class FisherSolver(Solver):
 
     def _measure_dependence(self, fit: Fit) -> None:
         density = self.work
-        steps = list(density.dynamics.steps.values()) if density.dynamics else []
+        steps = density.dynamics_steps
         some = moves.sample(density, self.train, settings.START_ROWS)
         fit["shared"] = shared_size(outputs([*density.layers, *steps], some).cpu())
         if self.in_order or self.choices.labels:
