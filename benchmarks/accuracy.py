@@ -72,6 +72,10 @@ LAYERS = {
         f"A, k = 15, `{prior}`": task(mixtures.layers, "A", 15, prior)
         for prior in ("laplace_mixture", "gamma", "triangular")
     },
+    **{
+        f"{m}, k = 15, `truncated_laplace`": task(mixtures.layers, m, 15, "truncated_laplace")
+        for m in "AB"
+    },
     "Waves": task(mixtures.waves),
     "Noisy channels": task(Synthetic, "A", 5, n_channels=20, noise=0.02),
     "Sounds": task(mixtures.sounds, needs=mixtures.SOUNDS),

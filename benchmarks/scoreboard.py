@@ -19,6 +19,7 @@ import cleaning
 import images
 import methods
 import recordings
+import rigs
 import sizes
 import speed
 import trust
@@ -43,6 +44,7 @@ def parts(celeba):
         "accuracy": accuracy.ACCURACY,
         "order": accuracy.ORDER,
         "wide": wide.WIDE,
+        "rigs": rigs.RIGS,
         "recordings": recordings.RECORDINGS,
         "cleaning": cleaning.CLEANING,
         "trust": trust.TRUST,

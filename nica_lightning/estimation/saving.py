@@ -17,7 +17,7 @@ from nica_lightning.io.tables import write_table
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations
 from nica_lightning.report.gathering import write_report
-from nica_lightning.training.outputs import write_loadings
+from nica_lightning.training.outputs import write_coordinates, write_loadings
 
 
 class GivenRows(NamedTuple):
@@ -61,6 +61,7 @@ def write_run(
     if given is not None:
         write_table(rows, copy)
         write_table(given.sources, path / folder.SOURCES)
+        write_coordinates(path, given.sources, given.rows)
     write_report(path, fitted, None if given is None else given.sources)
 
 

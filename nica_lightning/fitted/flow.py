@@ -14,10 +14,10 @@ from nica_lightning.flow.density import MAP, Density
 from nica_lightning.flow.networks import flow_network
 from nica_lightning.flow.networks.dense import flow_activation
 from nica_lightning.flow.scaling import Scaling
-from nica_lightning.flow.surfaces.base import KINDS, Surface
+from nica_lightning.flow.surfaces.base import Surface
 from nica_lightning.flow.surfaces.kinds import build_surface
 from nica_lightning.flow.surfaces.projection import Projection
-from nica_lightning.flow.theory import Theory
+from nica_lightning.flow.theory import BOX_CORNERS, Theory
 from nica_lightning.registry import UNNAMED, Spec
 
 ADAM_RATE = 1e-3
@@ -230,6 +230,8 @@ class FittedFlow(FittedModel):
         return self.unscaled(torch.cat(kept)[:n], noisy=True)
 
     def theory(self) -> Theory:
+        if self.surface is not None and self.surface.charted:
+            return BOX_CORNERS
         curved = self.depth_in_use > self.density.depth
         theory = self.density.theory(curved)
         return theory.provided(", as far as the noise is small") if curved else theory
@@ -251,7 +253,7 @@ class FittedFlow(FittedModel):
         if self.layer is not None:
             summary["plugged_blocks"] = sum(spec != MAP for spec in self.density.layout["blocks"])
         if self.surface is not None:
-            summary["surface"] = KINDS[self.surface.depth]
+            summary["surface"] = self.surface.kind
             summary["score_is_bound"] = not self.surface.exact
         if evidence := self.evidence + summary.get("n_components_evidence", []):
             summary["n_components_evidence"] = evidence

@@ -36,6 +36,8 @@ def checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     if "seed" in optimizers[0]:  # Format 1 kept a solver's progress as an optimiser's state.
         contents["solver"] = optimizers[0]
     solver = contents.get("solver", {})
+    if len(solver.get("done", [])) > 1:
+        _restart_surfaces(solver, contents)
     if "fits" in (search := solver.get("flow", solver)):
         _restart(search, contents)
     return contents
@@ -81,8 +83,20 @@ def _restart(search: dict[str, Any], contents: dict[str, Any]) -> None:
     }
     best = unscored(layout, weights, structure["sources"])
     search |= {"earlier": best if search["earlier"] else None, "best": best, "fits": []}
-    if not len(contents["state_dict"]["order"]) or "cut_short" in structure.get("findings", {}):
-        contents["notice"] = "An earlier version saved this search. It goes on from its best fit."
+    _tell(contents, "It goes on from its best fit.")
+
+
+def _restart_surfaces(solver: dict[str, Any], contents: dict[str, Any]) -> None:
+    """Nor can the search among curved surfaces, whose fits also lack today's rivals."""
+    solver["done"] = []
+    solver.pop("flow", None)
+    _tell(contents, "It chooses its surface again.")
+
+
+def _tell(contents: dict[str, Any], what: str) -> None:
+    findings = contents["nica"]["structure"].get("findings", {})
+    if not len(contents["state_dict"]["order"]) or "cut_short" in findings:
+        contents["notice"] = f"An earlier version saved this search. {what}"
 
 
 def difference(data: Observations, then: list[float]) -> str | None:

@@ -22,6 +22,15 @@ def oct_contrast(unmixing_jacobian: Tensor, logdet: Tensor | None = None) -> Ten
     return mixing_jacobian.square().sum(-2).log().sum(-1) / 2 + logdet
 
 
+def column_contrast(columns: Tensor) -> Tensor:
+    """The same for a surface, from the columns of its `Df` at each point: `(n, k, m)` to `(n,)`.
+
+    `½ log det(DfᵀDf)` takes the place of `log|det Df|` (Ghosh et al., 2023).
+    """
+    gram = columns.double() @ columns.double().mT
+    return (gram.diagonal(dim1=1, dim2=2).log().sum(1) - gram.slogdet().logabsdet) / 2
+
+
 def jacobian(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`(n, k, m)` derivatives of a row-wise `function` from `(n, m)` to `(n, k)`."""
     y, pull_back = torch.func.vjp(function, x)[:2]

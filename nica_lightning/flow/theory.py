@@ -28,6 +28,10 @@ class Theory:
 GAUSSIAN_ROTATIONS = Theory(
     "not identifiable", "any rotation of Gaussian sources fits equally well"
 )
+BOX_CORNERS = Theory(
+    "no guarantee",
+    "the corners of sources with limits fix their axes, but only smoothness fixes the inside",
+)
 
 
 def kink_theory(kinks: tuple[float, ...] | None, bounded: bool, analytic: bool) -> Theory:

@@ -62,6 +62,11 @@ class Prior(Part, nn.Module):
         return all(map(math.isfinite, self.support))
 
     @property
+    def has_limits(self) -> bool:
+        """Whether it suits sources that were set between two limits."""
+        return self.bounded
+
+    @property
     def unrestricted(self) -> bool:
         return not any(map(math.isfinite, self.support))
 

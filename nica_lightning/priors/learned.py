@@ -11,7 +11,7 @@ from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.layers.step import Step
 from nica_lightning.priors.base import Prior
 from nica_lightning.priors.kinked import Laplace
-from nica_lightning.priors.smooth import Logistic
+from nica_lightning.priors.smooth import Logistic, SoftBox
 
 
 class Learned(Prior):
@@ -47,6 +47,20 @@ class LearnedKinked(Learned):
     """Any shape with one kink, which starts at zero: a learned map makes `s` Laplace."""
 
     kinks = (0.0,)
+
+
+class LearnedEdges(Learned):
+    """Any shape that may end at two sharp edges: a learned map makes `s` fill a `SoftBox`."""
+
+    has_limits = True
+
+    def __init__(self, terms: int = 6) -> None:
+        super().__init__(terms)
+        self.base = SoftBox()
+
+    def resize(self, sources: int) -> None:
+        super().resize(sources)
+        self.base.resize(sources)
 
 
 class GaussianMixture(Prior):

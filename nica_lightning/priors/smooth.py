@@ -11,6 +11,9 @@ from nica_lightning.priors.base import Prior, open_uniform, require_positive
 
 _FIRST_DF = 5.0
 """Where learned degrees of freedom start: tails about as heavy as Laplace's."""
+_HALF_BOX, _FIRST_WIDTH, _LEAST_WIDTH = math.sqrt(3), 0.2, 0.01
+"""The box has unit variance. Its edges start soft enough for a rough source to be drawn inside,
+and keep a width that gives them a gradient."""
 
 
 class _LocationScale(Prior):
@@ -43,6 +46,35 @@ class Logistic(_LocationScale):
 
     def sample(self, shape: Sequence[int]) -> Tensor:
         return self.loc + self.scale * open_uniform(shape).logit()
+
+
+class SoftBox(Prior):
+    """Uniform on `(−h, h)`, plus logistic noise whose scale `w` each source learns:
+
+        ρ(s) = [σ((s + h) / w) − σ((s − h) / w)] / 2h
+
+    Its edges can become as sharp as the rows', yet a row beyond them keeps a finite loss.
+    """
+
+    kinks = ()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.resize(1)
+
+    def resize(self, sources: int) -> None:
+        self.log_width = nn.Parameter(torch.full((sources,), math.log(_FIRST_WIDTH)))
+
+    def log_prob(self, s: Tensor) -> Tensor:
+        # σ(a) − σ(b) = σ(a) σ(−b) (1 − exp(b − a)), in which nothing cancels.
+        width = self.log_width.exp() + _LEAST_WIDTH
+        edges = F.logsigmoid((_HALF_BOX + s) / width) + F.logsigmoid((_HALF_BOX - s) / width)
+        return edges + (-(-2 * _HALF_BOX / width).expm1() / (2 * _HALF_BOX)).log()
+
+    @torch.no_grad()
+    def sample(self, shape: Sequence[int]) -> Tensor:
+        width = self.log_width.cpu().exp() + _LEAST_WIDTH
+        return _HALF_BOX * (2 * open_uniform(shape) - 1) + width * open_uniform(shape).logit()
 
 
 class StudentT(Prior):

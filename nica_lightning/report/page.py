@@ -42,6 +42,12 @@ PICTURES = {
     ),
     "reconstructions": ("Reconstructions", "Each image stands to the left of its reconstruction."),
     "samples": ("Samples", "New images, made from sources that were drawn at random."),
+    "coordinates": (
+        "The rows in their sources",
+        "Each point is a row, coloured by its rank in one column. With two sources the colours "
+        "should change smoothly: where unlike ones overlap, the surface is folded. With three, "
+        "each panel looks along the third source, which mixes the colours too.",
+    ),
     "recovery": ("Against the true sources", "A perfect recovery is a straight line."),
 }
 """The PNG files that a report shows, by stem, each with its heading and caption."""

@@ -10,6 +10,7 @@ _SURFACES = {
     "linear": "a plane",
     "post_nonlinear": "a plane that each column bends by a curve of its own",
     "vae": "a curved surface, which a variational autoencoder learned",
+    "chart": "a curved surface that was unfolded into a box, so each source has two limits",
 }
 _MODELS = {
     "linear": "A plane",

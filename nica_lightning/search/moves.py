@@ -18,6 +18,7 @@ from nica_lightning.search.choice import Choices
 from nica_lightning.search.directions import curved_directions
 from nica_lightning.search.linear import fastica, nearest_rotation, whitened
 from nica_lightning.search.optimisers.likelihood import Likelihood, outputs
+from nica_lightning.search.pursuit import pursued
 from nica_lightning.search.ranks import Ranks
 
 Move = Callable[[Density, Rows, Generator], bool | None]
@@ -174,13 +175,28 @@ def change_prior(density: Density, rows: Rows, random: Generator, prior: Spec) -
         density.dynamics.start_errors(innovations)
         return
     u = _sources(density, rows)
-    light = (u - u.mean(0)).square().square().mean(0) < 3 * u.var(0) ** 2
+    light = _kurtosis(u) < 3
     if (k := int(light.sum())) > 1 and prior == "learned":
         z, whiten = whitened(u[:, light])
         rotation = fastica(z, torch.randn(k, k, generator=random).to(z))
         weight = density.dense_network.dense[-1].weight
         weight[light] = rotation @ whiten[:, :-1] @ weight[light]
     _attach(density, rows, prior, density.layout["dynamics"])
+
+
+def seek_edges(density: Density, rows: Rows, random: Generator) -> bool:
+    """Unmix again the sources that look Gaussian, by their edges, and give the prior edges."""
+    u = _sources(density, rows)
+    faint = (_kurtosis(u) - 3).abs() < settings.FAINT_KURTOSIS
+    if faint.sum() < 2:
+        return False
+    z, whiten = whitened(u[:, faint])
+    if (rotation := pursued(z, random)) is None:
+        return False
+    weight = density.dense_network.dense[-1].weight
+    weight[faint] = rotation @ whiten[:, :-1] @ weight[faint]
+    _attach(density, rows, "learned_edges", None)
+    return True
 
 
 def drop_idle_dynamics(density: Density, rows: Rows, random: Generator, choices: Choices) -> bool:
@@ -203,6 +219,10 @@ def relabel(density: Density, rows: Rows, random: Generator, choices: Choices) -
 
 def _sources(density: Density, rows: Rows) -> Tensor:
     return outputs(density.layers, sample(density, rows, settings.START_ROWS))
+
+
+def _kurtosis(u: Tensor) -> Tensor:
+    return (u - u.mean(0)).square().square().mean(0) / u.var(0) ** 2
 
 
 def _whiten(density: Density, rows: Rows) -> Tensor:

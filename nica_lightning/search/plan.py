@@ -93,9 +93,9 @@ class Search:
                 vars(self).update(vars(unordered))
         if len(self.leader["layout"]["dynamics"] or {}) > 1:
             move = partial(moves.drop_idle_dynamics, choices=self.choices)
-            lean = yield Trial("trying simpler dynamics", self.leader, move, settings.PROBE_STEPS)
-            if lean["held_out"]:
-                yield from self._contest(lean)
+            yield from self._contest(
+                Trial("trying simpler dynamics", self.leader, move, settings.PROBE_STEPS)
+            )
         linear = self.linear
         yield from self._conclude()
         if depth_of(self.leader) and self.gains and not self.gains["nonlinearity_helped"]:
@@ -133,6 +133,10 @@ class Search:
             yield from self._contest(
                 Trial("trying a Laplace prior", self.leader, move, settings.PROBE_STEPS)
             )
+        if self.choices.free and not self.leader["layout"]["dynamics"]:
+            # A further block can gain by mimicking edges, so the shallower fits are tried too.
+            for depth in sorted(self._best.keys() & {0, 1, depth_of(self.leader)}):
+                yield from self._seek_edges(depth)
         if depth_of(self.leader) > 1:
             move = moves.extend_tails
             steps = settings.SETTLING_STEPS
@@ -233,6 +237,15 @@ class Search:
         for rival in reversed(rivals):
             yield from self._contest(rival)
 
+    def _seek_edges(self, depth: int) -> Generator[Trial, Fit, None]:
+        """Again while it gains: once some sources are found, the maps and the rest are clearer."""
+        for _ in range(settings.MOST_RESTARTS):
+            best = self._best[depth]
+            activity = "trying sources with edges"
+            yield from self._contest(Trial(activity, best, moves.seek_edges, settings.PROBE_STEPS))
+            if self._best[depth] is best:
+                break
+
     def _rival(self, fit: Fit, shallower: list[Fit]) -> Plan:
         """`fit` with a learned prior. If that helps a first block, its maps are started again.
 
@@ -266,6 +279,8 @@ class Search:
         new block, which starts far from its best, stands in for the leader's prior.
         """
         fit = (yield entry) if isinstance(entry, Trial) else entry
+        if not fit["held_out"]:  # Its move found no use for it.
+            return
         margin = freedom_price(fit) - freedom_price(self.leader)
         near = fit["trained"] + abs(fit["promise"]) / 2 > self.leader["trained"] + margin
         linear = is_independent(fit) and depth_of(fit) == 0 < depth_of(self.leader)

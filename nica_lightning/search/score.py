@@ -11,7 +11,7 @@ from statistics import fmean
 from nica_lightning.search.candidates import Fit, depth_of, least_gain
 
 BLOCK, DYNAMICS_PART = 1.5, 2.0
-PRIORS = {"learned_kinked": 0.25, "learned": 0.75}
+PRIORS = {"learned_kinked": 0.25, "learned": 0.75, "learned_edges": 1.0}
 """The prices of the freedoms, in `least_gain`s. A block can imitate a learned prior, and would
 distort the sources to do so, so it costs more. Only a kink brings a guarantee, so it costs less.
 A part of the dynamics costs what it had to promise to be tried."""

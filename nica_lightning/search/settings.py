@@ -110,6 +110,9 @@ ICA_STEPS, ICA_TOLERANCE = 150, 1e-3
 """FastICA need only come near: it stops when no source turns by more than 1 − cos = this."""
 DIRECTIONS_PER_SOURCE, DIRECTION_STEPS = 2, 8
 """Random directions that climb the score statistic, and their steps."""
+FAINT_KURTOSIS = 0.8
+"""Sources whose excess kurtosis is nearer to zero may have been missed by FastICA. Truncated
+Laplace has −0.4, and uniform −1.2."""
 LEAST_NOVELTY = 0.04
 """The squared sine by which a direction must leave the span of those chosen before."""
 
@@ -135,12 +138,14 @@ LEAST_AGREEMENT, STRAY_GAIN, SAMPLE_ROWS = 0.93, 0.1, 500
 """On a VAE's latents, a deep fit's sources must correlate this well with the linear fit's on so
 many rows, or gain this much for each source. Most right fits agree at 0.95; wrong ones gain up
 to 0.05."""
-FEWEST_SURFACE_ROWS, MOST_LATENTS = 500, 32
+FEWEST_SURFACE_ROWS, ROWS_PER_LATENT, MOST_LATENTS = 150, 60, 32
 """With fewer training rows, or more sources, the networks are no match for a plane."""
 SURFACE_ROWS, SCORED_ROWS = 100_000, 2000
 """The most rows that a surface is fitted to, and the most held-out rows that score it."""
 SURFACE_PROBE_STEPS, SURFACE_STEPS, SURFACE_EPOCHS = 400, 2500, 100
 """To compare kinds and sizes; for the winner; and the most passes over a short table."""
+CHARTED_STEPS = 1200
+"""For a surface whose coordinates a chart gives. It has only to learn its shape."""
 SURFACE_BATCH, SURFACE_WARM_UP = 256, 50
 SURFACE_RATE, FOLLOWING_RATE = 2.5e-2, 2e-3
 """For a new VAE, and for one that follows new rows and should keep its latents."""

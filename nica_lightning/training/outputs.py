@@ -19,14 +19,15 @@ from nica_lightning.fitted.sources import source_names
 from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
-from nica_lightning.observations import probe_rows, thinned
+from nica_lightning.observations import Observations, probe_rows, thinned
+from nica_lightning.report.coordinates import coordinates_figure
 from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
 from nica_lightning.report.page import MOST_SOURCES
 from nica_lightning.report.recovery import recovery_figure
 from nica_lightning.report.scalp import scalp_maps
 from nica_lightning.report.sources import correlation_figure, histogram_figure
 
-RECOVERY = "figures/recovery.png"
+RECOVERY, COORDINATES = "figures/recovery.png", "figures/coordinates.png"
 _MOST_SCORED_ROWS = 100_000
 
 
@@ -60,6 +61,7 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
         loadings = loadings_of(model, probe_rows(data))
         write_loadings(path, loadings.mixing, loadings.unmixing, observations.columns)
         summary |= loadings.figures() | ({"rate": fitted.rate} if fitted.rate else {})
+        write_coordinates(path, sources, observations)
         if places := getattr(observations, "places", None):
             write_scalp_maps(path, loadings.mixing, observations.columns, places)
     folder.write_summary(path, summary)
@@ -80,6 +82,18 @@ def write_loadings(
     names = source_names(len(unmixing))
     write_table(pd.DataFrame(mixing, index, names), path / folder.LOADINGS)
     write_table(pd.DataFrame(unmixing.T, index, names), path / folder.UNMIXING)
+
+
+def write_coordinates(path: Path, sources: pd.DataFrame, rows: Observations) -> None:
+    """Draw the rows in their sources, if those are two or three and fewer than the columns."""
+    k = sources.shape[1]
+    if k in (2, 3) and k < len(rows.columns):
+        known = thinned(np.flatnonzero(sources.notna().all(axis=1)), _MOST_SCORED_ROWS)
+        figure = coordinates_figure(
+            sources.to_numpy(float)[known], rows.values[known], rows.columns
+        )
+        with replacing(path / COORDINATES) as draft:
+            figure.savefig(draft)
 
 
 def write_scalp_maps(

@@ -19,10 +19,12 @@ class Surface(nn.Module):
     Attributes:
         depth: What it counts for among a model's nonlinear blocks.
         exact: `log_prob` is the density, and not a lower bound on it.
+        charted: The coordinates fill a box, and are sources with limits.
     """
 
     depth = 0
     exact = True
+    charted = False
 
     def __init__(self, channels: int, sources: int) -> None:
         super().__init__()
@@ -33,6 +35,10 @@ class Surface(nn.Module):
     def layout(self) -> dict[str, Any]:
         """The plain values from which `build_surface` makes one that fits these weights."""
         return {"sources": self.sources, "depth": self.depth, "exact": self.exact}
+
+    @property
+    def kind(self) -> str:
+        return "chart" if self.charted else KINDS[self.depth]
 
     @property
     def blur(self) -> Tensor:

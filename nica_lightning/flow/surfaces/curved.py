@@ -4,15 +4,19 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from nica_lightning import registry
+from nica_lightning._support.randomness import LEAST_UNIFORM
 from nica_lightning.flow.posterior import Posterior
 from nica_lightning.flow.sources.start import reshape
 from nica_lightning.flow.surfaces.base import LogDensity, Surface
 from nica_lightning.flow.surfaces.network import RowAutoencoder
 from nica_lightning.flow.surfaces.noise import ChannelNoise
+from nica_lightning.flow.surfaces.plane import Plane
 
+LATENT_DEVIATION = math.sqrt(2)
+"""Of the latents at the start: that of a standard Laplace source."""
 _DRAWS, _QUICK_DRAWS = 32, 2
 """For each row's bound. Doubling the first gains under a tenth of a nat on the wide benchmarks."""
 _DECODED_ROWS = 8192
@@ -20,15 +24,30 @@ _DECODED_ROWS = 8192
 
 
 class Curved(Surface):
-    """`x = unit · (decode(z) + noise) + mean`. A row's coordinates are its posterior's median."""
+    """`x = unit · (decode(z) + noise) + mean`. A row's coordinates are its posterior's median.
+
+    Attributes:
+        noise: Each channel's own, under which the surface is trained.
+        correlated: A plane's kind of noise, which takes its place afterwards; or `None`.
+    """
 
     exact = False
 
     mean: Tensor
     unit: Tensor
 
-    def __init__(self, channels: int, sources: int, depth: int, prior: str = "laplace") -> None:
+    def __init__(
+        self,
+        channels: int,
+        sources: int,
+        depth: int,
+        prior: str = "laplace",
+        correlated: bool = False,
+        charted: bool = False,
+    ) -> None:
         super().__init__(channels, sources)
+        self.charted = charted
+        self.correlated = Plane(channels, 0) if correlated else None
         self.net = RowAutoencoder([channels], sources, RowAutoencoder.default_widths, "swish")
         self.depth = self.net.depth = depth
         self.noise = ChannelNoise(channels)
@@ -43,8 +62,7 @@ class Curved(Surface):
         """Become the linear model of rows `x` with these white `sources`."""
         self.mean = x.mean(0)
         self.unit = unit
-        # A standard Laplace source has the variance 2.
-        noise = self.net.start_at(self._scaled(x), math.sqrt(2) * sources)
+        noise = self.net.start_at(self._scaled(x), LATENT_DEVIATION * sources)
         self.noise.log_scale.copy_(noise.log())
         maps, base = self.prior.as_layers()
         for layer in maps:
@@ -53,9 +71,19 @@ class Curved(Surface):
     def fit_tails(self, x: Tensor) -> None:
         self.net.fit_tails(self._scaled(x))
 
+    @torch.no_grad()
+    def correlate_noise(self, x: Tensor, random: Generator) -> None:
+        """Fit `correlated` to what a draw from each row's posterior leaves: one step of EM."""
+        x = self._scaled(x)
+        uniform = torch.rand(len(x), self.sources, generator=random).clamp_min(LEAST_UNIFORM)
+        z = Posterior(self.prior, *self.net.encode(x)).draw(uniform)[0]
+        self.correlated = Plane.fitted(x - self.net.decode(z), 0)
+
     @property
     def layout(self) -> dict[str, Any]:
-        return super().layout | {"prior": self.prior_name}
+        correlated = self.correlated is not None
+        own = {"prior": self.prior_name, "correlated": correlated, "charted": self.charted}
+        return super().layout | own
 
     @property
     def blur(self) -> Tensor:
@@ -69,13 +97,24 @@ class Curved(Surface):
 
     def decode(self, z: Tensor, noisy: bool = False) -> Tensor:
         x = self.net.decode(z.to(self.mean))
-        return (x + self.noise.sample(len(z)) if noisy else x) * self.unit + self.mean
+        return (x + self._sample_noise(x) if noisy else x) * self.unit + self.mean
 
-    def loss(self, x: Tensor, uniform: Tensor) -> Tensor:
-        """The negative ELBO `(n,)`. `uniform`, `(n, k)`, drives the draw."""
+    def _sample_noise(self, like: Tensor) -> Tensor:
+        if self.correlated is None:
+            return self.noise.sample(len(like))
+        return self.correlated.decode(like[:, :0], noisy=True).to(like)
+
+    def _log_noise(self, residual: Tensor) -> Tensor:
+        if self.correlated is None:
+            return self.noise.log_prob(residual)
+        return self.correlated.log_prob(residual, lambda z: z.sum(1))
+
+    def loss(self, x: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """The negative ELBO `(n,)`, and the coordinates. `uniform`, `(n, k)`, drives the draw."""
         x = self._scaled(x)
-        z, kl = Posterior(self.prior, *self.net.encode(x)).draw(uniform)
-        return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z))
+        posterior = Posterior(self.prior, *self.net.encode(x))
+        z, kl = posterior.draw(uniform)
+        return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z)), posterior.loc
 
     def log_prob(self, x: Tensor, prior: LogDensity, quick: bool = False) -> Tensor:
         """The importance-weighted bound (Burda et al., 2016), with draws `zⱼ` from the posterior:
@@ -93,7 +132,7 @@ class Curved(Surface):
             loc, log_scale = (part[:, None] for part in self.net.encode(rows))
             z = (loc + log_scale.exp() * offsets).flatten(0, 1)
             residual = rows.repeat_interleave(draws, 0) - self.net.decode(z)
-            joint = (self.noise.log_prob(residual) + prior(z)).view(len(rows), draws)
+            joint = (self._log_noise(residual) + prior(z)).view(len(rows), draws)
             posterior = -(offsets.abs() + log_scale + math.log(2)).sum(-1)
             bounds.append((joint - posterior).logsumexp(1))
         return torch.cat(bounds) - math.log(draws) - self.unit.log().sum()

@@ -7,30 +7,33 @@ the result, so sending it the saved results again brings it back to where it was
 from collections.abc import Callable, Generator
 from functools import partial
 from statistics import fmean
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nica_lightning._support.randomness import drawing, generator
-from nica_lightning.flow.surfaces.base import KINDS, Surface
+from nica_lightning import registry
+from nica_lightning.flow.surfaces.base import KINDS
 from nica_lightning.flow.surfaces.curved import Curved
-from nica_lightning.flow.surfaces.kinds import build_surface
 from nica_lightning.flow.surfaces.plane import Plane
+from nica_lightning.registry import Spec
 from nica_lightning.search import settings
-from nica_lightning.search.stretches import by_stretch, clear_gain, mean_gain
-from nica_lightning.search.surfaces import evidence, variational
+from nica_lightning.search.charts import choice
+from nica_lightning.search.stretches import clear_gain, mean_gain
 from nica_lightning.search.surfaces.factors import is_testable
+from nica_lightning.search.surfaces.trials import (
+    SurfaceFit,
+    Trials,
+    described,
+    followed,
+    restored,
+)
 
-
-class SurfaceFit(TypedDict):
-    """A surface, and the mean log-likelihood in each of a few runs of validation and test rows."""
-
-    layout: dict[str, Any]
-    weights: dict[str, Tensor]
-    val: list[float]
-    test: list[float]
+_LIGHT_TAILS, _DEPENDENT, _MOST_STRETCH = 0.9, 0.06, 3.0
+"""Two signs of sources with limits. Rough coordinates have lighter `tails` than a Gaussian's: up to
+0.85 on most rigs, and from 1 under Laplace. Or else a VAE leaves its sources dependent, as it does
+not those of a Laplace mixture (up to 0.05), and a chart's `stretch` shows no long tails."""
 
 
 class Job(NamedTuple):
@@ -39,6 +42,7 @@ class Job(NamedTuple):
 
 
 Plan = Generator[Job, Any, SurfaceFit]
+Attempt = Generator[Job, Any, SurfaceFit | None]
 
 
 class SurfaceSearch:
@@ -48,25 +52,28 @@ class SurfaceSearch:
         x: The `train`, `val` and `test` rows, on the CPU.
         max_depth: The most that a surface may count for.
         components: The channels are principal components, and not the table's columns.
-        laplace: The user has said that the sources are Laplace.
+        prior: The prior that the user named, or `auto`.
 
     Attributes:
+        bent: The plane was kept, although the rows bend away from it.
         findings: Plain values for the run's summary.
         counts: The evidence for each number of latents that was tried.
     """
 
     def __init__(
-        self, x: dict[str, Tensor], max_depth: int, components: bool, laplace: bool = False
+        self, x: dict[str, Tensor], max_depth: int, components: bool, prior: Spec = "auto"
     ) -> None:
-        self.x = x
+        self.trials = Trials(x, components, prior == "laplace")
         self.components = components
-        self.laplace = laplace
         self.channels = x["train"].shape[1]
         rows = len(x["train"])
         self.max_depth = min(max_depth, len(KINDS) - 1)
-        self.most = min(self.channels - 1, settings.MOST_LATENTS, rows // settings.ROWS_PER_SOURCE)
+        self.most = min(self.channels - 1, settings.MOST_LATENTS, rows // settings.ROWS_PER_LATENT)
         if not self.max_depth or rows < settings.FEWEST_SURFACE_ROWS:
             self.most = 0
+        limited = prior == "auto" or registry.build("priors", prior).has_limits
+        self.may_have_limits = limited and self.max_depth > 1
+        self.bent = False
         self.findings: dict[str, Any] = {}
         self.counts: list[dict[str, Any]] = []
 
@@ -75,64 +82,97 @@ class SurfaceSearch:
         flat = self.plane(k)
         guesses = [k]
         if counting:  # Kaiser's rule: the components with more than the mean variance.
-            variances = torch.linalg.eigvalsh(
-                self._standard(self.x["train"]).T.cov().view(self.channels, -1)
-            )
+            standard = self.trials.x["train"] / self.trials.unit
+            variances = torch.linalg.eigvalsh(standard.T.cov().view(self.channels, -1))
             guesses = sorted({k, min(k, int((variances > variances.mean()).sum()), self.most)})
         for guess in guesses:
             if not 0 < guess <= self.most:
                 continue
-            bent = yield Job("looking for curvature", partial(self._curvature, guess))
+            bent = yield Job("looking for curvature", partial(self.trials.curvature, guess))
             if _beats(bent, [0.0] * len(bent), settings.LEAST_BENDING):
                 curved = yield from self._curved(guess, k if counting else None)
+                self.bent = curved is None
                 return curved or flat
         return flat
 
     def continued(self, earlier: SurfaceFit) -> Plan:
         """Move a surface to new rows."""
-        x = torch.cat([self.x["train"], self.x["val"]])
-        return (yield Job("following the data", partial(followed, earlier, x)))
+        return (yield Job("following the data", partial(followed, earlier, self.trials.known)))
 
     def plane(self, k: int) -> SurfaceFit:
-        return described(Plane.fitted(torch.cat([self.x["train"], self.x["val"]]), k))
+        return described(Plane.fitted(self.trials.known, k))
 
-    def _curved(self, k: int, limit: int | None) -> Generator[Job, Any, SurfaceFit | None]:
+    def _curved(self, k: int, limit: int | None) -> Attempt:
         """The best curved surface, if it beats a plane. With a `limit`, choose `k` up to that."""
-        probe = yield self._probe(k, self.max_depth)
+        probe = None
         if limit is not None:
+            probe = yield self._probe(k, self.max_depth)
             probe = yield from self._count(probe, min(limit, self.most))
             if not is_testable(self.channels, k := probe["layout"]["sources"]):
                 return None  # Any rows lie near a surface with so little room around it.
-        probe = yield from self._swap(probe)
         # The rivals have correlated noise, and heavy tails in each channel on its own.
-        planes = [(yield Job("linear model", partial(self._flat, k))), (yield self._probe(k, 0))]
-        linear = max(planes, key=lambda each: fmean(each["val"]))
+        flat = yield Job("linear model", partial(self.trials.flat, k))
+        linear = max(flat, (yield self._probe(k, 0)), key=_held_out)
+        chartable = k <= choice.MOST_SOURCES and self.may_have_limits
+        if chartable and (yield self._look(self.trials.tails, k)) < _LIGHT_TAILS:
+            return (yield from self._charted((yield self._chart(k)), linear))
+        probe = yield from self._best_probe(probe or (yield self._probe(k, self.max_depth)), linear)
+        if chartable and (yield self._look(self.trials.dependence, probe)) > _DEPENDENT:
+            chart = yield self._chart(k)
+            if chart["stretch"] < _MOST_STRETCH:
+                return (yield from self._charted(chart, linear))
+        if not _beats((yield self._noise(probe))["val"], linear["val"]):
+            return None
+        final = yield from self._trained(probe, counted=limit is not None)
+        return self._confirmed((yield self._noise(final)), linear)
+
+    def _best_probe(self, probe: SurfaceFit, linear: SurfaceFit) -> Plan:
+        """Of the kinds and the starts that come from linear ICA."""
+        probe = yield from self._swap(probe)
         if self.max_depth > 1 and not self.components and _beats(probe["val"], linear["val"]):
-            simpler = yield self._probe(k, 1)
+            simpler = yield self._probe(probe["layout"]["sources"], 1)
             least = settings.PROBE_SHARE * mean_gain(simpler["val"], linear["val"])[0]
             if not _beats(probe["val"], simpler["val"], max(least, settings.SURFACE_GAIN)):
                 probe = simpler
-        if not _beats(probe["val"], linear["val"]):
+        return (yield from self._restart(probe))
+
+    def _charted(self, chart: choice.Chart, linear: SurfaceFit) -> Attempt:
+        """The surface on `chart`, if it beats a plane."""
+        activity = "fitting the surface (chart)"
+        fit = yield Job(activity, partial(self.trials.charted, chart))
+        if (final := self._confirmed((yield self._noise(fit)), linear)) is None:
             return None
+        return (yield Job(activity, partial(self.trials.on_whole_chart, final, chart)))
+
+    def _trained(self, probe: SurfaceFit, counted: bool) -> Plan:
+        """`probe`, trained to the end."""
+        k = probe["layout"]["sources"]
         depth = probe["layout"]["depth"]
-        probe = yield from self._restart(probe)
-        if limit is None and k > 1:
+        if not counted and k > 1:
             fewer = yield self._probe(k - 1, depth)
-            if fmean(fewer["val"]) > fmean(probe["val"]):
+            if _held_out(fewer) > _held_out(probe):
                 self.findings["spare_sources"] = True
-        job = partial(self._train, k, depth, settings.SURFACE_STEPS, probe)
+        job = partial(self.trials.curved, k, depth, settings.SURFACE_STEPS, probe)
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
-        final = max(final, probe, key=lambda each: fmean(each["val"]))  # It may have memorised.
+        return max(final, probe, key=_held_out)  # It may have memorised.
+
+    def _confirmed(self, final: SurfaceFit, linear: SurfaceFit) -> SurfaceFit | None:
+        """`final` with its tails, if its gain over a plane is clear with the test rows too."""
         if len(final["test"]) > 1:
             curved = final["val"] + final["test"]
             gains = clear_gain(np.subtract(curved, linear["val"] + linear["test"]))
-            if not gains["nonlinearity_helped"]:
+            if (
+                not gains["nonlinearity_helped"]
+                or gains["gain_over_linear"] < settings.SURFACE_GAIN
+            ):
                 self.findings = {"depth_refused": "test_rows"}
                 return None
             self.findings |= gains
+        elif not _beats(final["val"], linear["val"]):
+            return None
         surface = restored(final, self.channels)
         assert isinstance(surface, Curved)
-        surface.fit_tails(torch.cat([self.x["train"], self.x["val"]]))
+        surface.fit_tails(self.trials.known)
         return described(surface)
 
     def _swap(self, probe: SurfaceFit) -> Plan:
@@ -169,12 +209,12 @@ class SurfaceSearch:
                 if _beats(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
                     break
                 best = tried[k]
-        top = max(fmean(each["val"]) for each in tried.values())
+        top = max(map(_held_out, tried.values()))
         self.counts = [
             {
                 "model": KINDS[self.max_depth],
                 "n_components": k,
-                "log_likelihood": fmean(each["val"]) - top,
+                "log_likelihood": _held_out(each) - top,
             }
             for k, each in sorted(tried.items())
         ]
@@ -183,74 +223,21 @@ class SurfaceSearch:
     def _probe(
         self, k: int, depth: int, guide: SurfaceFit | None = None, swapped: bool = False
     ) -> Job:
-        job = partial(self._train, k, depth, settings.SURFACE_PROBE_STEPS, guide, swapped)
+        job = partial(self.trials.curved, k, depth, settings.SURFACE_PROBE_STEPS, guide, swapped)
         return Job(f"trying {k} sources ({KINDS[depth]})", job)
 
-    # The work
+    def _look(self, measure: Callable[[Any], float], what: Any) -> Job:
+        return Job("looking for limits", partial(measure, what))
 
-    def _standard(self, x: Tensor) -> Tensor:
-        return x / self._unit(x)
+    def _chart(self, k: int) -> Job:
+        return Job("unfolding the surface", partial(self.trials.chart, k))
 
-    def _unit(self, x: Tensor) -> Tensor:
-        """Components keep their sizes, so that the many small ones do not drown the sources."""
-        return x.std(0).max().repeat(self.channels) / 2 if self.components else x.std(0)
-
-    def _curvature(self, k: int) -> list[float]:
-        return by_stretch(evidence.curvature(self.x["train"], self.x["val"], k))
-
-    def _flat(self, k: int) -> SurfaceFit:
-        return self._scored(Plane.fitted(self.x["train"], k))
-
-    def _train(
-        self, k: int, depth: int, steps: int, guide: SurfaceFit | None, swapped: bool = False
-    ) -> SurfaceFit:
-        """From linear ICA of the rows or, better, of the coordinates that a `guide` gives them."""
-        x = self.x["train"]
-        if guide is None:
-            z = variational.rough_coordinates(x, k, self.components, swapped)
-        else:
-            z = restored(guide, self.channels).encode(x).detach()
-        sources = variational.unmixed(z, generator())
-        prior = "laplace" if self.laplace or variational.suits_laplace(sources) else "learned"
-        with drawing():
-            surface = Curved(self.channels, k, depth, prior)
-        surface.start_at(x, sources, self._unit(x))
-        steps = min(steps, settings.SURFACE_EPOCHS * len(x) // settings.SURFACE_BATCH)
-        variational.train(surface, x, steps, settings.SURFACE_RATE, generator())
-        return self._scored(surface)
-
-    def _scored(self, surface: Surface) -> SurfaceFit:
-        val, test = (
-            self.x[part][:: len(self.x[part]) // settings.SCORED_ROWS + 1]
-            for part in ("val", "test")
-        )
-        scores = evidence.log_likelihoods(surface, self.x["train"], torch.cat([val, test]))
-        found = described(surface)
-        found["val"], found["test"] = map(by_stretch, scores.split([len(val), len(test)]))
-        return found
+    def _noise(self, fit: SurfaceFit) -> Job:
+        return Job("trying correlated noise", partial(self.trials.with_best_noise, fit))
 
 
-def followed(earlier: SurfaceFit, x: Tensor) -> SurfaceFit:
-    """The surface moved to the rows `x`, to which it gives nearly the coordinates that it did."""
-    surface = restored(earlier, x.shape[1])
-    if isinstance(surface, Plane):
-        return described(surface.moved_to(x))
-    assert isinstance(surface, Curved)
-    steps = settings.SURFACE_PROBE_STEPS
-    variational.train(surface, x, steps, settings.FOLLOWING_RATE, generator())
-    surface.fit_tails(x)
-    return described(surface)
-
-
-def described(surface: Surface) -> SurfaceFit:
-    weights = {name: value.cpu().clone() for name, value in surface.state_dict().items()}
-    return SurfaceFit(layout=surface.layout, weights=weights, val=[], test=[])
-
-
-def restored(found: SurfaceFit, channels: int) -> Surface:
-    surface = build_surface(channels, **found["layout"])
-    surface.load_state_dict(found["weights"])
-    return surface
+def _held_out(fit: SurfaceFit) -> float:
+    return fmean(fit["val"])
 
 
 def _beats(new: list[float], old: list[float], least: float = settings.SURFACE_GAIN) -> bool:

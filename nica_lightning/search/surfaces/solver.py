@@ -17,14 +17,8 @@ from nica_lightning.search.base import Solver
 from nica_lightning.search.choice import Choices
 from nica_lightning.search.fisher import FisherSolver
 from nica_lightning.search.ranks import Ranks
-from nica_lightning.search.surfaces.plan import (
-    Job,
-    SurfaceFit,
-    SurfaceSearch,
-    described,
-    followed,
-    restored,
-)
+from nica_lightning.search.surfaces.plan import Job, SurfaceSearch
+from nica_lightning.search.surfaces.trials import SurfaceFit, described, followed, restored
 from nica_lightning.search.ties import without_ties
 
 
@@ -71,8 +65,7 @@ class SurfaceSolver(Solver):
     def resume(self, progress: dict[str, Any]) -> None:
         self.progress = progress
         self.flow = None
-        laplace = self.choices.prior == "laplace"
-        self.search = SurfaceSearch(self.x, self.max_depth, self.components, laplace)
+        self.search = SurfaceSearch(self.x, self.max_depth, self.components, self.choices.prior)
         if progress["earlier"] is not None:
             self.plan = self.search.continued(progress["earlier"])
         else:
@@ -142,9 +135,12 @@ class SurfaceSolver(Solver):
             with seeded(0), drawing():
                 names = self.density.network_name, self.density.activation
                 self.density = Density(k, k, *names, prior="laplace", depth=0).to(like)
-        # A spare latent is a function of the others, from which blocks would gain without end.
-        spare = "spare_sources" in self.search.findings
-        depth = 0 if spare else max(self.max_depth - found["layout"]["depth"], 0)
+        depth = max(self.max_depth - found["layout"]["depth"], 0)
+        # Blocks would gain without end from a spare latent, which is a function of the others. They
+        # would bend a folded plane's coordinates for nothing, and a chart's are the sources already.
+        charted = self.surface is not None and self.surface.charted
+        if "spare_sources" in self.search.findings or self.search.bent or charted:
+            depth = 0
         return FisherSolver(
             self.density, rows, self.ranks, self.progress["seed"], self.continued, choices, depth
         )

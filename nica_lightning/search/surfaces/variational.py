@@ -17,6 +17,8 @@ _GAUSSIAN_SIZE = math.sqrt(2 / math.pi)
 """The mean of `|s|` for a standard normal `s`. Laplace has 0.71, and uniform 0.87."""
 _GAUSSIAN_CENTRE = 0.198
 """The width of its central 20% over that of its central 80%. Laplace has 0.14, and uniform 0.25."""
+_ANCHOR_SLACK = 0.2
+"""How far a latent may leave its anchor: a 25th of the box, and about a chart's own error."""
 
 
 def rough_coordinates(x: Tensor, k: int, components: bool, swapped: bool = False) -> Tensor:
@@ -52,12 +54,25 @@ def suits_laplace(sources: Tensor) -> bool:
 
 
 @torch.enable_grad()
-def train(surface: Curved, x: Tensor, steps: int, rate: float, random: Generator) -> None:
-    """Maximise the ELBO on minibatches. The rate warms up, and falls over the second half."""
+def train(
+    surface: Curved,
+    x: Tensor,
+    steps: int,
+    rate: float,
+    random: Generator,
+    anchors: Tensor | None = None,
+) -> None:
+    """Maximise the ELBO on minibatches. The rate warms up, and falls over the second half.
+
+    The ELBO hardly changes if the latents slide along the surface. `anchors`, `(n, k)`, hold them.
+    """
     optimiser = Soap(surface.parameters())
     shape = (settings.SURFACE_BATCH, surface.sources)
     for step in range(steps):
         rows = torch.randint(len(x), shape[:1], generator=random)
         uniform = torch.rand(shape, generator=random).clamp_min(LEAST_UNIFORM)
-        surface.loss(x[rows], uniform).mean().backward()
+        loss, latents = surface.loss(x[rows], uniform)
+        if anchors is not None:
+            loss += ((latents - anchors[rows]) / _ANCHOR_SLACK).square().sum(1) / 2
+        loss.mean().backward()
         optimiser.step(rate * min((step + 1) / settings.SURFACE_WARM_UP, 1, 2 - 2 * step / steps))

@@ -1,0 +1,1 @@
+"""Charts: coordinates in a box for rows that lie near a folded surface."""
