@@ -17,7 +17,7 @@ from nica_lightning.metrics.mcc import match
 
 def main(data, picture):
     saved = np.load(data)
-    x = saved["x"]
+    x = saved["x"].astype(float)
     truth = saved["truth"]
     panels = {"Pitch and yaw, as they were set": truth}
     for name, found in {
@@ -25,7 +25,7 @@ def main(data, picture):
         "nica-lightning": NonlinearICA(2, random_state=0).fit_transform(x),
     }.items():
         _, columns, correlation = match(rankdata(found, axis=0), rankdata(truth, axis=0))
-        title = f"{name}: rank correlation {np.abs(correlation).mean():.2f}"
+        title = f"{name}: rank correlation {np.abs(correlation).mean():.3f}"
         panels[title] = found[:, columns] * np.sign(correlation)
     pitch, yaw = (rankdata(truth, axis=0) / len(truth)).T
     colours = np.column_stack([pitch, 0.25 + 0.6 * yaw, 1 - pitch * yaw]) * 0.9

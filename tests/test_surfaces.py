@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nica_lightning._support.randomness import drawing, generator, seeded
+from nica_lightning.flow.surfaces import kinds
+from nica_lightning.flow.surfaces.base import Surface
 from nica_lightning.flow.surfaces.curved import Curved
 from nica_lightning.flow.surfaces.noise import ChannelNoise
 from nica_lightning.flow.surfaces.plane import Plane
@@ -15,12 +17,22 @@ from nica_lightning.flow.surfaces.projection import Projection
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.search import settings
 from nica_lightning.search.optimisers.soap import Soap
+from nica_lightning.search.restarts import restarted
 from nica_lightning.search.surfaces import evidence, factors, variational
-from nica_lightning.search.surfaces.plan import SurfaceSearch, restored
+from nica_lightning.search.surfaces.plan import Job, SurfaceSearch
+from nica_lightning.search.surfaces.trials import restored
 
 
 def normal(z):
     return torch.distributions.Normal(0.0, 1.0).log_prob(z).sum(1)
+
+
+def chosen(plan):
+    result = None
+    with seeded(0), pytest.raises(StopIteration) as end:
+        while True:
+            result = plan.send(result).run()
+    return end.value.value
 
 
 def test_channel_noise_is_students_t():
@@ -79,10 +91,88 @@ def test_a_curved_surfaces_score_is_just_below_the_integral_over_its_latent():
         joint = surface.noise.log_prob(residuals.flatten(0, 1)).view(100, -1) + prior(grid)
         exact = joint.logsumexp(1) + np.log(0.01) - surface.unit.log().sum()
         bound = surface.log_prob(x[:100], prior)
-        elbo = -surface.loss(x[:100].repeat(50, 1), torch.rand(5000, 1)) - surface.unit.log().sum()
+        elbo = (
+            -surface.loss(x[:100].repeat(50, 1), torch.rand(5000, 1))[0] - surface.unit.log().sum()
+        )
         torch.testing.assert_close(surface.log_prob(x[7:8], prior), bound[7:8])
     assert elbo.mean() < bound.mean()
     assert -0.02 < (exact - bound).mean() < 0.05
+
+
+def test_correlated_noise_scores_as_its_integral_and_is_sampled_with_its_correlation():
+    with seeded(0), drawing():
+        s = torch.distributions.Laplace(0.0, 1.0).sample((2000, 1))
+        shared = 0.3 * torch.randn(2000, 1) * torch.tensor([0, 1.0, -1.0, 0])
+        x = torch.cat([s, s.tanh(), s.tanh(), -s], 1) * 3 + shared + 0.1 * torch.randn(2000, 4)
+        surface = Curved(4, 1, 2)
+    with seeded(0):
+        surface.start_at(x, (s - s.mean()) / s.std(), x.std(0))
+        variational.train(surface, x, 300, 0.02, generator())
+    with seeded(0), drawing(), torch.no_grad():
+        grid, prior = torch.linspace(-15, 15, 6001)[:, None], lambda z: -z.abs().sum(1) - np.log(2)
+        independent = surface.log_prob(x[:100], prior)
+        surface.correlate_noise(x, torch.Generator().manual_seed(0))
+        bound = surface.log_prob(x[:100], prior)
+        residuals = ((x[:100, None] - surface.decode(grid)) / surface.unit).flatten(0, 1)
+        joint = surface.correlated.log_prob(residuals, normal).view(100, -1) + prior(grid)
+        exact = joint.logsumexp(1) + np.log(0.005) - surface.unit.log().sum()
+        noise = surface.decode(s, noisy=True) - surface.decode(s)
+    assert -0.02 < (exact - bound).mean() < 0.1 and (bound - independent).mean() > 0.4
+    assert noise.T.corrcoef()[1, 2] < -0.7
+
+
+def test_a_flow_that_equals_the_surfaces_prior_leaves_its_loss_unchanged():
+    surface, x, uniform = Curved(3, 2, 2), torch.randn(20, 3), torch.rand(20, 2)
+    own = surface.loss(x, uniform)[0]
+    same = surface.loss(x, uniform, lambda z: (-z.abs() - np.log(2)).sum(1))[0]
+    torch.testing.assert_close(same, own)
+    assert (surface.loss(x, uniform, normal)[0] - own).abs().mean() > 0.05
+
+
+class Ring(Surface):
+    """A toy surface of closed form: the unit circle, with Gaussian noise in three channels."""
+
+    name = "ring"
+    depth = 1
+
+    @classmethod
+    def fitted(cls, x, sources):
+        return cls(x.shape[1], sources)
+
+    def encode(self, x):
+        return torch.atan2(x[:, 1:2], x[:, :1])
+
+    def log_prob(self, x, prior, quick=False):
+        radius = x[:, :2].norm(dim=1)
+        noise = torch.stack([radius - 1, x[:, 2]], 1) / 0.02
+        return prior(self.encode(x)) + normal(noise) - 2 * np.log(0.02) - radius.log()
+
+
+def test_a_surface_of_closed_form_needs_only_its_registration(monkeypatch):
+    monkeypatch.setitem(kinds.CLOSED_FORM, "ring", Ring)
+    monkeypatch.setattr(settings, "SURFACE_PROBE_STEPS", 30)
+    rng = np.random.default_rng(0)
+    angle = rng.uniform(-2.3, 2.3, 900)
+    x = np.c_[np.cos(angle), np.sin(angle), 0 * angle] + 0.02 * rng.normal(size=(900, 3))
+    x = torch.tensor(x).float()
+    rows = dict(zip(["train", "val", "test"], x.split([600, 150, 150]), strict=True))
+    found = chosen(SurfaceSearch(rows, 1, False).fresh(1, False))
+    assert isinstance(restored(found, 3), Ring)
+
+
+@given(st.lists(st.floats(-3, 3), min_size=4, max_size=4))
+def test_restarts_go_on_while_they_gain_and_never_end_clearly_lower(scores):
+    first, *later = scores
+    asked = []
+
+    def attempt(best):
+        asked.append(best)
+        return (yield Job("again", lambda: later[len(asked) - 1]))
+
+    best = chosen(restarted(first, attempt, float, 0.3))
+    assert best > max(asked) - 0.3
+    assert all(np.diff(asked) > 0.3)
+    assert len(asked) == 3 or later[len(asked) - 1] - asked[-1] <= 0.3
 
 
 @pytest.mark.parametrize("shape", ["laplace", "uniform", "exponential"])
@@ -139,8 +229,5 @@ def test_a_bend_with_more_variance_than_a_source_does_not_take_its_place(monkeyp
     x = torch.tensor((x - x.mean(0)) / x.std(0) + 0.1 * rng.normal(size=x.shape)).float()
     assert mcc(variational.rough_coordinates(x, 2, False).numpy(), s) < 0.6
     rows = dict(zip(["train", "val", "test"], x.split([2000, 500, 500]), strict=True))
-    plan, result = SurfaceSearch(rows, 2, False).fresh(2, False), None
-    with seeded(0), pytest.raises(StopIteration) as end:
-        while True:
-            result = plan.send(result).run()
-    assert mcc(restored(end.value.value, 12).encode(x).detach().numpy(), s) > 0.95
+    found = chosen(SurfaceSearch(rows, 2, False).fresh(2, False))
+    assert mcc(restored(found, 12).encode(x).detach().numpy(), s) > 0.95

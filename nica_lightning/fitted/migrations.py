@@ -29,6 +29,7 @@ def checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     if header["model"]["class_path"] == "flow":
         _drop_ignored_settings(header["model"]["init_args"])
     _give_plain_tails(contents["state_dict"])
+    _name_surfaces(contents)
     for state in contents.get("callbacks", {}).values():
         if "owed" in state:
             state["metrics"] = state.pop("owed")
@@ -65,6 +66,15 @@ def _drop_ignored_settings(arguments: dict[str, Any]) -> None:
     )
     if searched:
         arguments |= {"lr": ADAM_RATE, "plateau": False}
+
+
+def _name_surfaces(part: Any) -> None:
+    """Wherever a surface's layout lies, it said only whether its density is exact."""
+    if isinstance(part, dict) and "exact" in part:
+        part["name"] = "linear" if part.pop("exact") else "curved"
+    elif isinstance(part, dict | list):
+        for each in part.values() if isinstance(part, dict) else part:
+            _name_surfaces(each)
 
 
 def _give_plain_tails(weights: dict[str, Any]) -> None:
@@ -167,9 +177,10 @@ def estimator(state: dict[str, Any]) -> dict[str, Any]:
 def _structure(flow: Any) -> dict[str, Any]:
     surface = getattr(flow, "surface", None)
     if surface is not None:
-        exact = type(surface).__name__ == "Plane"
-        curved = {} if exact else {"depth": surface.depth, "prior": surface.prior_name}
-        surface = {"sources": surface.sources, "depth": 0, "exact": exact} | curved
+        layout = {"name": "linear", "sources": surface.sources, "depth": 0}
+        if type(surface).__name__ == "Curved":
+            layout |= {"name": "curved", "depth": surface.depth, "prior": surface.prior_name}
+        surface = layout
     return {
         "shape": [len(flow.scaling.shift)],
         "kept": len(flow.scaling.scale),

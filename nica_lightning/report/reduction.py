@@ -19,8 +19,7 @@ _MODELS = {
 }
 RULE = (
     f"A plane takes the fewest sources that come within {LEAST_GAIN} nat or two standard errors of "
-    f"its best. A bent one gains sources while each adds {LATENT_GAIN} nat a row and two standard "
-    "errors."
+    f"its best. A bent one gains sources while each adds {LATENT_GAIN} nat a row."
 )
 
 

@@ -27,10 +27,11 @@ from nica_lightning.search.linear import whitened
 from nica_lightning.search.optimisers import curvature
 from nica_lightning.search.optimisers.lbfgs import minimise
 from nica_lightning.search.optimisers.likelihood import Likelihood, log_likelihoods, outputs
-from nica_lightning.search.plan import Search, Trial
+from nica_lightning.search.plan import Search
 from nica_lightning.search.ranks import Ranks
 from nica_lightning.search.stretches import by_stretch
 from nica_lightning.search.ties import with_noise_floor, without_ties
+from nica_lightning.search.trial import Trial
 
 
 class FisherSolver(Solver):

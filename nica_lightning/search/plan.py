@@ -5,12 +5,9 @@ It computes nothing itself, so sending it the saved fits again brings it back to
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from statistics import fmean
 from typing import Any, Literal
-
-import numpy as np
 
 from nica_lightning.search import moves, settings
 from nica_lightning.search.candidates import (
@@ -27,6 +24,8 @@ from nica_lightning.search.candidates import (
     strays,
 )
 from nica_lightning.search.choice import Choices
+from nica_lightning.search.gains import over_linear
+from nica_lightning.search.restarts import restarted
 from nica_lightning.search.score import (
     freedom_price,
     hope_of_groups,
@@ -35,29 +34,7 @@ from nica_lightning.search.score import (
     score,
     winner,
 )
-from nica_lightning.search.stretches import clear_gain
-
-_VALIDATION_STRETCHES, _TEST_STRETCHES = 6, 4
-"""Each then has about as many rows as one of the 30 stretches of training rows."""
-
-
-@dataclass
-class Trial:
-    """Take `origin`, apply `move`, and optimise for at most `steps`.
-
-    A `probe` fits a few of the rows, and `sources` only the last layer and the source model. A
-    `final` trial fits the validation rows too, with sharper kinks, and is scored on test rows.
-    `groups` fits the rival in which the sources share their size.
-    """
-
-    activity: str
-    origin: Fit | None
-    move: moves.Move | None
-    steps: int
-    scope: Literal["search", "probe", "sources", "groups", "final"] = "search"
-
-
-Plan = Generator[Trial, Fit, Fit]
+from nica_lightning.search.trial import Plan, Trial
 
 
 class Search:
@@ -84,9 +61,7 @@ class Search:
     def fresh(self, earlier: Fit | None = None) -> Plan:
         """Choose everything, from nothing or from the best fit of an unfinished search."""
         yield from self._choose(earlier)
-        if is_stuck(self.leader):
-            again = yield from Search(self.choices, self.max_depth)._choose(None)
-            yield from self._offer(again)
+        yield from restarted(self.leader, self._search_again, score, least_gain(self.leader))
         if misled(self.leader):
             unordered = Search(replace(self.choices, time=False), self.max_depth)
             if is_clean((yield from unordered._choose(None)), self.leader):
@@ -103,6 +78,12 @@ class Search:
             self.leader = self._best[0] if self.choices.free else linear
             self.refused = "test_rows"
             yield from self._conclude()
+        return self.leader
+
+    def _search_again(self, leader: Fit) -> Plan:
+        if is_stuck(leader):
+            again = yield from Search(self.choices, self.max_depth)._choose(None)
+            yield from self._offer(again)
         return self.leader
 
     def _choose(self, earlier: Fit | None) -> Plan:
@@ -136,7 +117,8 @@ class Search:
         if self.choices.free and not self.leader["layout"]["dynamics"]:
             # A further block can gain by mimicking edges, so the shallower fits are tried too.
             for depth in sorted(self._best.keys() & {0, 1, depth_of(self.leader)}):
-                yield from self._seek_edges(depth)
+                best = self._best[depth]
+                yield from restarted(best, self._seek_edges, score, least_gain(best))
         if depth_of(self.leader) > 1:
             move = moves.extend_tails
             steps = settings.SETTLING_STEPS
@@ -237,14 +219,11 @@ class Search:
         for rival in reversed(rivals):
             yield from self._contest(rival)
 
-    def _seek_edges(self, depth: int) -> Generator[Trial, Fit, None]:
-        """Again while it gains: once some sources are found, the maps and the rest are clearer."""
-        for _ in range(settings.MOST_RESTARTS):
-            best = self._best[depth]
-            activity = "trying sources with edges"
-            yield from self._contest(Trial(activity, best, moves.seek_edges, settings.PROBE_STEPS))
-            if self._best[depth] is best:
-                break
+    def _seek_edges(self, fit: Fit) -> Plan:
+        """This is repeated: once some sources are found, the maps and the rest are clearer."""
+        activity = "trying sources with edges"
+        yield from self._contest(Trial(activity, fit, moves.seek_edges, settings.PROBE_STEPS))
+        return self._best[depth_of(fit)]
 
     def _rival(self, fit: Fit, shallower: list[Fit]) -> Plan:
         """`fit` with a learned prior. If that helps a first block, its maps are started again.
@@ -322,24 +301,8 @@ class Search:
                 flat = yield _with_learned_prior(flat)
             self.linear = yield Trial("linear model", flat, None, settings.BASELINE_STEPS, "final")
         if len(self.leader["held_out"]) > 1:
-            self.gains = _gains((deep, self.leader), (flat, self.linear))
+            self.gains = over_linear((deep, self.leader), (flat, self.linear))
         return self.leader
-
-
-def _gains(deep: tuple[Fit, Fit], flat: tuple[Fit, Fit]) -> dict[str, Any]:
-    """What a model gains over a linear one. Each is given as searched, and after its final fit.
-
-    The held-out rows alone are too few to show a mild curve in a small table. So the training rows
-    count too, less Akaike's correction for further parameters, and the others must agree in sign.
-    """
-    optimism = max(deep[0]["parameters_per_row"] - flat[0]["parameters_per_row"], 0)
-    trained = np.subtract(deep[0]["fitted"], flat[0]["fitted"]) - optimism
-    held_out: list[float] = []
-    for new, old, count in zip(deep, flat, (_VALIDATION_STRETCHES, _TEST_STRETCHES), strict=True):
-        differences = np.subtract(new["held_out"], old["held_out"])
-        held_out += map(fmean, np.array_split(differences, min(count, len(differences))))
-    gains = clear_gain([*trained, *held_out])
-    return gains | {"nonlinearity_helped": gains["nonlinearity_helped"] and fmean(held_out) > 0}
 
 
 def _probe(fit: Fit, move: moves.Move) -> Trial:

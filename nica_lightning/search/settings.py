@@ -128,7 +128,7 @@ networks learn faster, which alone accounts for up to 0.02."""
 LATENT_GAIN = 0.5
 """The same for a further latent. A needless one gains up to 0.3 from what the decoder has
 yet to learn. A source that can be recovered gains a nat or more."""
-RESTART_GAIN, MOST_RESTARTS = 0.3, 3
+RESTART_GAIN = 0.3
 """A probe starts again from its own sources while that gains more than chance does."""
 BLURRED_GAIN = 0.05
 """For each source, what a learned prior must gain in a linear model of a VAE's latents. Noise and

@@ -1,7 +1,7 @@
 """The base class of surfaces."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +17,13 @@ class Surface(nn.Module):
     """`sources` coordinates for scaled rows of `channels` values, and the noise around them.
 
     Attributes:
+        name: Under which checkpoints know its class.
         depth: What it counts for among a model's nonlinear blocks.
         exact: `log_prob` is the density, and not a lower bound on it.
         charted: The coordinates fill a box, and are sources with limits.
     """
 
+    name: ClassVar[str]
     depth = 0
     exact = True
     charted = False
@@ -34,11 +36,21 @@ class Surface(nn.Module):
     @property
     def layout(self) -> dict[str, Any]:
         """The plain values from which `build_surface` makes one that fits these weights."""
-        return {"sources": self.sources, "depth": self.depth, "exact": self.exact}
+        return {"name": self.name, "sources": self.sources, "depth": self.depth}
 
     @property
     def kind(self) -> str:
-        return "chart" if self.charted else KINDS[self.depth]
+        """What the summary calls it."""
+        return self.name
+
+    @classmethod
+    def fitted(cls, x: Tensor, sources: int) -> Self:
+        """For rows `(n, channels)` on the CPU. Only surfaces of a closed form have this."""
+        raise NotImplementedError
+
+    def moved_to(self, x: Tensor) -> "Surface":
+        """Likewise: the surface of new rows, to which it gives nearly these coordinates."""
+        raise NotImplementedError
 
     @property
     def blur(self) -> Tensor:

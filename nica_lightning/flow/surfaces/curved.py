@@ -10,7 +10,7 @@ from nica_lightning import registry
 from nica_lightning._support.randomness import LEAST_UNIFORM
 from nica_lightning.flow.posterior import Posterior
 from nica_lightning.flow.sources.start import reshape
-from nica_lightning.flow.surfaces.base import LogDensity, Surface
+from nica_lightning.flow.surfaces.base import KINDS, LogDensity, Surface
 from nica_lightning.flow.surfaces.network import RowAutoencoder
 from nica_lightning.flow.surfaces.noise import ChannelNoise
 from nica_lightning.flow.surfaces.plane import Plane
@@ -31,6 +31,7 @@ class Curved(Surface):
         correlated: A plane's kind of noise, which takes its place afterwards; or `None`.
     """
 
+    name = "curved"
     exact = False
 
     mean: Tensor
@@ -86,6 +87,10 @@ class Curved(Surface):
         return super().layout | own
 
     @property
+    def kind(self) -> str:
+        return "chart" if self.charted else KINDS[self.depth]
+
+    @property
     def blur(self) -> Tensor:
         return 2 * (2 * self.net.log_scale).exp()
 
@@ -109,12 +114,20 @@ class Curved(Surface):
             return self.noise.log_prob(residual)
         return self.correlated.log_prob(residual, lambda z: z.sum(1))
 
-    def loss(self, x: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
-        """The negative ELBO `(n,)`, and the coordinates. `uniform`, `(n, k)`, drives the draw."""
+    def loss(
+        self, x: Tensor, uniform: Tensor, flow: LogDensity | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The negative ELBO `(n,)`, and the coordinates. `uniform`, `(n, k)`, drives the draw.
+
+        A `flow` on the coordinates takes the place of the surface's own prior.
+        """
         x = self._scaled(x)
         posterior = Posterior(self.prior, *self.net.encode(x))
         z, kl = posterior.draw(uniform)
-        return kl.sum(1) - self.noise.log_prob(x - self.net.decode(z)), posterior.loc
+        loss = kl.sum(1) - self.noise.log_prob(x - self.net.decode(z))
+        if flow is not None:
+            loss = loss + self.prior.log_prob(z).sum(1) - flow(z)
+        return loss, posterior.loc
 
     def log_prob(self, x: Tensor, prior: LogDensity, quick: bool = False) -> Tensor:
         """The importance-weighted bound (Burda et al., 2016), with draws `zⱼ` from the posterior:

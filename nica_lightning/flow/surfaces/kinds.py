@@ -1,4 +1,4 @@
-"""Building a surface from the plain values in a checkpoint."""
+"""The kinds of surface, and building one from the plain values in a checkpoint."""
 
 from typing import Any
 
@@ -7,8 +7,13 @@ from nica_lightning.flow.surfaces.base import Surface
 from nica_lightning.flow.surfaces.curved import Curved
 from nica_lightning.flow.surfaces.plane import Plane
 
+CLOSED_FORM: dict[str, type[Surface]] = {Plane.name: Plane}
+"""Surfaces that `fitted` and `moved_to` give at once. All compete where the rows bend."""
 
-def build_surface(channels: int, sources: int, depth: int, exact: bool, **curved: Any) -> Surface:
+
+def build_surface(channels: int, name: str, sources: int, depth: int, **curved: Any) -> Surface:
     """One with this `layout`, for weights to be copied into."""
     with seeded(0), drawing():  # The fit's own generator must not move.
-        return Plane(channels, sources) if exact else Curved(channels, sources, depth, **curved)
+        if name in CLOSED_FORM:
+            return CLOSED_FORM[name](channels, sources)
+        return Curved(channels, sources, depth, **curved)

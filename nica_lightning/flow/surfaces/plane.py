@@ -1,6 +1,7 @@
 """The flat surface: principal components, with an exact density."""
 
 import math
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ class Plane(Surface):
     that has moved, the coordinates' `axes` span those components without being orthogonal.
     """
 
+    name = "linear"
+
     mean: Tensor
     axes: Tensor
     deviations: Tensor
@@ -34,8 +37,7 @@ class Plane(Surface):
         self.register_buffer("degrees", torch.tensor(_DEGREES[-1], dtype=torch.float64))
 
     @classmethod
-    def fitted(cls, x: Tensor, sources: int) -> "Plane":
-        """For rows `(n, channels)` on the CPU."""
+    def fitted(cls, x: Tensor, sources: int) -> Self:
         plane = cls(x.shape[1], sources)
         x = x.double()
         variances, axes = torch.linalg.eigh(torch.atleast_2d(x.T.cov(correction=0)))

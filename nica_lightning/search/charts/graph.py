@@ -7,7 +7,11 @@ from scipy.sparse.linalg import eigsh
 from sklearn.neighbors import NearestNeighbors
 
 _NEIGHBOURS = (12, 24, 48)
-"""The first that joins all rows counts. A rig that repeats each setting needs the later ones."""
+"""Of distinct settings. The first that joins all rows counts."""
+_MOST_REPEATS, _JUMP = 100, 2.5
+"""A setting's repeats end where the next neighbour is this much further off. A grid gives 1.4."""
+_MOST_NEIGHBOURS = 0.15
+"""As a share of the rows. More would join opposite sides of a fold."""
 _LANDMARKS = 100
 _KERNEL_WIDTH = 1.5
 """Of an edge's weight `exp(−length² / width)`. Lengths are near 1, so most weigh about a half."""
@@ -50,7 +54,8 @@ def neighbourhood(x: np.ndarray) -> sparse.csr_matrix | None:
     density: conformal Isomap (de Silva and Tenenbaum, 2002).
     """
     n = len(x)
-    for count in _NEIGHBOURS:
+    for count in _repeats(x) * np.array(_NEIGHBOURS):
+        count = min(count, int(_MOST_NEIGHBOURS * n))
         distances, others = nearest(x, count)
         spacing = distances.mean(1) + _SHORTEST
         lengths = distances / np.sqrt(spacing[:, None] * spacing[others]) + _SHORTEST
@@ -59,6 +64,13 @@ def neighbourhood(x: np.ndarray) -> sparse.csr_matrix | None:
         if connected_components(graph, directed=False)[0] == 1:
             return graph.maximum(graph.T)
     return None
+
+
+def _repeats(x: np.ndarray) -> int:
+    """How often each setting was measured, by the typical row's distances to its neighbours."""
+    distances = np.median(nearest(x, _MOST_REPEATS)[0], axis=0) + _SHORTEST
+    jumps = distances[1:] / distances[:-1]
+    return int(jumps.argmax()) + 2 if jumps.max() > _JUMP else 1
 
 
 def geodesic(graph: sparse.csr_matrix, count: int) -> np.ndarray:

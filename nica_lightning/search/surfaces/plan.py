@@ -5,8 +5,7 @@ the result, so sending it the saved results again brings it back to where it was
 """
 
 from collections.abc import Callable, Generator
-from functools import partial
-from statistics import fmean
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +15,17 @@ from torch import Tensor
 from nica_lightning import registry
 from nica_lightning.flow.surfaces.base import KINDS
 from nica_lightning.flow.surfaces.curved import Curved
+from nica_lightning.flow.surfaces.kinds import CLOSED_FORM
 from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.registry import Spec
 from nica_lightning.search import settings
 from nica_lightning.search.charts import choice
+from nica_lightning.search.restarts import restarted
 from nica_lightning.search.stretches import clear_gain, mean_gain
 from nica_lightning.search.surfaces.factors import is_testable
+from nica_lightning.search.surfaces.score import held_out, score
 from nica_lightning.search.surfaces.trials import (
+    ChartTrials,
     SurfaceFit,
     Trials,
     described,
@@ -30,10 +33,15 @@ from nica_lightning.search.surfaces.trials import (
     restored,
 )
 
-_LIGHT_TAILS, _DEPENDENT, _MOST_STRETCH = 0.9, 0.06, 3.0
-"""Two signs of sources with limits. Rough coordinates have lighter `tails` than a Gaussian's: up to
-0.85 on most rigs, and from 1 under Laplace. Or else a VAE leaves its sources dependent, as it does
-not those of a Laplace mixture (up to 0.05), and a chart's `stretch` shows no long tails."""
+# Any one of three signs shows sources with limits. Likelihood does not: it favours the VAE even
+# where that has folded the surface.
+_EVEN_STRETCH = 1.5
+"""A chart with less `stretch` ends abruptly. Laplace sources give 1.8 even if sensors saturate."""
+_LIGHT_TAILS = 0.9
+"""Most rigs have `tails` up to 0.85, and most Laplace mixtures 1 and more."""
+_DEPENDENT, _MOST_STRETCH = 0.06, 3.0
+"""A VAE leaves Laplace sources a dependence of up to 0.05. More speaks for a chart, unless its
+`stretch` shows long tails."""
 
 
 class Job(NamedTuple):
@@ -56,6 +64,7 @@ class SurfaceSearch:
 
     Attributes:
         bent: The plane was kept, although the rows bend away from it.
+        chart: The one that gave the chosen surface its coordinates, if any did.
         findings: Plain values for the run's summary.
         counts: The evidence for each number of latents that was tried.
     """
@@ -74,8 +83,13 @@ class SurfaceSearch:
         limited = prior == "auto" or registry.build("priors", prior).has_limits
         self.may_have_limits = limited and self.max_depth > 1
         self.bent = False
+        self.chart: choice.Chart | None = None
         self.findings: dict[str, Any] = {}
         self.counts: list[dict[str, Any]] = []
+
+    @cached_property
+    def chart_trials(self) -> ChartTrials:
+        return ChartTrials(self.trials)
 
     def fresh(self, k: int, counting: bool) -> Plan:
         """For `k` sources. If `counting`, that many suit a plane, and a curve may need fewer."""
@@ -89,7 +103,8 @@ class SurfaceSearch:
             if not 0 < guess <= self.most:
                 continue
             bent = yield Job("looking for curvature", partial(self.trials.curvature, guess))
-            if _beats(bent, [0.0] * len(bent), settings.LEAST_BENDING):
+            gain, error = mean_gain(bent, [0.0] * len(bent))
+            if gain > max(settings.LEAST_BENDING, 2 * error):
                 curved = yield from self._curved(guess, k if counting else None)
                 self.bent = curved is None
                 return curved or flat
@@ -110,66 +125,72 @@ class SurfaceSearch:
             probe = yield from self._count(probe, min(limit, self.most))
             if not is_testable(self.channels, k := probe["layout"]["sources"]):
                 return None  # Any rows lie near a surface with so little room around it.
-        # The rivals have correlated noise, and heavy tails in each channel on its own.
-        flat = yield Job("linear model", partial(self.trials.flat, k))
-        linear = max(flat, (yield self._probe(k, 0)), key=_held_out)
-        chartable = k <= choice.MOST_SOURCES and self.may_have_limits
-        if chartable and (yield self._look(self.trials.tails, k)) < _LIGHT_TAILS:
-            return (yield from self._charted((yield self._chart(k)), linear))
+        chart = None
+        if k <= choice.MOST_SOURCES and self.may_have_limits:
+            chart = yield Job("unfolding the surface", partial(self.chart_trials.chart, k))
+            tails = yield Job("looking for limits", partial(self.trials.tails, k))
+            if chart["stretch"] < _EVEN_STRETCH or tails < _LIGHT_TAILS:
+                return (yield from self._charted(chart))
+        simple, linear = yield from self._rivals(self.trials, k)
         probe = yield from self._best_probe(probe or (yield self._probe(k, self.max_depth)), linear)
-        if chartable and (yield self._look(self.trials.dependence, probe)) > _DEPENDENT:
-            chart = yield self._chart(k)
-            if chart["stretch"] < _MOST_STRETCH:
-                return (yield from self._charted(chart, linear))
-        if not _beats((yield self._noise(probe))["val"], linear["val"]):
-            return None
-        final = yield from self._trained(probe, counted=limit is not None)
-        return self._confirmed((yield self._noise(final)), linear)
+        if chart and chart["stretch"] < _MOST_STRETCH:
+            left = yield Job("looking for limits", partial(self.trials.dependence, probe))
+            if left > _DEPENDENT:
+                return (yield from self._charted(chart))
+        if score((yield _noise(self.trials, probe))) <= score(linear):
+            return simple if simple["layout"]["depth"] else None
+        final = yield from self._to_the_end(probe, counted=limit is not None)
+        return self._confirmed((yield _noise(self.trials, final)), linear)
+
+    def _rivals(self, trials: Trials, k: int) -> Generator[Job, Any, tuple[SurfaceFit, SurfaceFit]]:
+        """The best surface of closed form; and the better of that and a linear VAE.
+
+        A plane's noise is correlated, and that VAE's has heavy tails in each channel on its own.
+        """
+        simple = []
+        for name in CLOSED_FORM:
+            simple.append((yield Job(f"{name} model", partial(trials.closed_form, name, k))))
+        best = max(simple, key=score)
+        job = partial(trials.curved, k, 0, settings.SURFACE_PROBE_STEPS, None)
+        return best, max(best, (yield Job("linear model", job)), key=score)
 
     def _best_probe(self, probe: SurfaceFit, linear: SurfaceFit) -> Plan:
         """Of the kinds and the starts that come from linear ICA."""
         probe = yield from self._swap(probe)
-        if self.max_depth > 1 and not self.components and _beats(probe["val"], linear["val"]):
+        if self.max_depth > 1 and not self.components and score(probe) > score(linear):
             simpler = yield self._probe(probe["layout"]["sources"], 1)
-            least = settings.PROBE_SHARE * mean_gain(simpler["val"], linear["val"])[0]
-            if not _beats(probe["val"], simpler["val"], max(least, settings.SURFACE_GAIN)):
-                probe = simpler
+            probe = max(simpler, probe, key=partial(score, plane=linear))
         return (yield from self._restart(probe))
 
-    def _charted(self, chart: choice.Chart, linear: SurfaceFit) -> Attempt:
+    def _charted(self, chart: choice.Chart) -> Attempt:
         """The surface on `chart`, if it beats a plane."""
-        activity = "fitting the surface (chart)"
-        fit = yield Job(activity, partial(self.trials.charted, chart))
-        if (final := self._confirmed((yield self._noise(fit)), linear)) is None:
-            return None
-        return (yield Job(activity, partial(self.trials.on_whole_chart, final, chart)))
+        trials = self.chart_trials
+        _, linear = yield from self._rivals(trials, chart["u"].shape[1])
+        fit = yield Job("fitting the surface (chart)", partial(trials.charted, chart))
+        final = self._confirmed((yield _noise(trials, fit)), linear)
+        self.chart = chart if final else None
+        return final
 
-    def _trained(self, probe: SurfaceFit, counted: bool) -> Plan:
-        """`probe`, trained to the end."""
+    def _to_the_end(self, probe: SurfaceFit, counted: bool) -> Plan:
+        """`probe`, trained for longer."""
         k = probe["layout"]["sources"]
         depth = probe["layout"]["depth"]
         if not counted and k > 1:
             fewer = yield self._probe(k - 1, depth)
-            if _held_out(fewer) > _held_out(probe):
+            if held_out(fewer) > held_out(probe):
                 self.findings["spare_sources"] = True
         job = partial(self.trials.curved, k, depth, settings.SURFACE_STEPS, probe)
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
-        return max(final, probe, key=_held_out)  # It may have memorised.
+        return max(final, probe, key=held_out)  # It may have memorised.
 
     def _confirmed(self, final: SurfaceFit, linear: SurfaceFit) -> SurfaceFit | None:
         """`final` with its tails, if its gain over a plane is clear with the test rows too."""
-        if len(final["test"]) > 1:
-            curved = final["val"] + final["test"]
-            gains = clear_gain(np.subtract(curved, linear["val"] + linear["test"]))
-            if (
-                not gains["nonlinearity_helped"]
-                or gains["gain_over_linear"] < settings.SURFACE_GAIN
-            ):
-                self.findings = {"depth_refused": "test_rows"}
-                return None
-            self.findings |= gains
-        elif not _beats(final["val"], linear["val"]):
+        curved = final["val"] + final["test"]
+        gains = clear_gain(np.subtract(curved, linear["val"] + linear["test"]))
+        if not gains["nonlinearity_helped"] or gains["gain_over_linear"] < settings.SURFACE_GAIN:
+            self.findings = {"depth_refused": "test_rows"}
             return None
+        self.findings |= gains
         surface = restored(final, self.channels)
         assert isinstance(surface, Curved)
         surface.fit_tails(self.trials.known)
@@ -182,19 +203,15 @@ class SurfaceSearch:
         No training unfolds that surface.
         """
         other = yield self._probe(probe["layout"]["sources"], self.max_depth, swapped=True)
-        return other if _beats(other["val"], probe["val"], settings.RESTART_GAIN) else probe
+        return other if score(other) > score(probe) + settings.RESTART_GAIN else probe
 
     def _restart(self, best: SurfaceFit) -> Plan:
         """Start again from the sources found, while that gains. It flattens out a poor start."""
-        k = best["layout"]["sources"]
-        depth = best["layout"]["depth"]
-        for _ in range(settings.MOST_RESTARTS):
-            again = yield self._probe(k, depth, best)
-            gained = _beats(again["val"], best["val"], settings.RESTART_GAIN)
-            best = again
-            if not gained:
-                break
-        return best
+
+        def attempt(guide: SurfaceFit) -> Plan:
+            return (yield self._probe(guide["layout"]["sources"], guide["layout"]["depth"], guide))
+
+        return (yield from restarted(best, attempt, score, settings.RESTART_GAIN))
 
     def _count(self, best: SurfaceFit, limit: int) -> Plan:
         """Add latents while each gains clearly, and then drop those that only mend a poor start."""
@@ -205,16 +222,15 @@ class SurfaceSearch:
                     tried[k] = yield self._probe(k, self.max_depth)
                 if step < 0:  # With too few latents to spare, a poor start costs the most.
                     tried[k] = yield from self._restart((yield from self._swap(tried[k])))
-                fewer, more = (best, tried[k])[::step]
-                if _beats(more["val"], fewer["val"], settings.LATENT_GAIN) != (step > 0):
+                if score(tried[k]) <= score(best):
                     break
                 best = tried[k]
-        top = max(map(_held_out, tried.values()))
+        top = max(map(held_out, tried.values()))
         self.counts = [
             {
                 "model": KINDS[self.max_depth],
                 "n_components": k,
-                "log_likelihood": _held_out(each) - top,
+                "log_likelihood": held_out(each) - top,
             }
             for k, each in sorted(tried.items())
         ]
@@ -226,21 +242,6 @@ class SurfaceSearch:
         job = partial(self.trials.curved, k, depth, settings.SURFACE_PROBE_STEPS, guide, swapped)
         return Job(f"trying {k} sources ({KINDS[depth]})", job)
 
-    def _look(self, measure: Callable[[Any], float], what: Any) -> Job:
-        return Job("looking for limits", partial(measure, what))
 
-    def _chart(self, k: int) -> Job:
-        return Job("unfolding the surface", partial(self.trials.chart, k))
-
-    def _noise(self, fit: SurfaceFit) -> Job:
-        return Job("trying correlated noise", partial(self.trials.with_best_noise, fit))
-
-
-def _held_out(fit: SurfaceFit) -> float:
-    return fmean(fit["val"])
-
-
-def _beats(new: list[float], old: list[float], least: float = settings.SURFACE_GAIN) -> bool:
-    """Whether `new` gains `least`, and two standard errors."""
-    mean, error = mean_gain(new, old)
-    return mean > max(least, 2 * error)
+def _noise(trials: Trials, fit: SurfaceFit) -> Job:
+    return Job("trying correlated noise", partial(trials.with_best_noise, fit))

@@ -1,5 +1,6 @@
 """The solver for fewer sources than channels: first a surface, then a flow on its coordinates."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -96,14 +97,22 @@ class SurfaceSolver(Solver):
             self.progress["flow"] = self.flow.progress
 
     def finish(self) -> None:
+        """Both are fitted to one likelihood: the surface under the flow, and the flow on that."""
         assert self.flow is not None
         flow = self.flow
         if self.surface is not None:
             x = torch.cat(list(_searched(self.rows).values()))
             with seeded(self.progress["seed"] + len(self.progress["done"])):
-                moved = self.ranks.decide(partial(followed, described(self.surface), x))
+                moved = self.ranks.decide(partial(self._under_the_flow, self.surface, x))
             flow = self._flow_on(moved)
         flow.finish()
+
+    def _under_the_flow(self, surface: Surface, x: torch.Tensor) -> SurfaceFit:
+        flow = copy.deepcopy(self.density).to(x).requires_grad_(False)
+        found = described(surface)
+        if self.search.chart is not None:
+            found = self.search.chart_trials.on_whole_chart(found, self.search.chart)
+        return followed(found, x, flow=flow.log_prob)
 
     def findings(self) -> dict[str, Any]:
         if self.flow is None or not self.finished:
@@ -130,14 +139,16 @@ class SurfaceSolver(Solver):
         if k < like.shape[1] or self.components:
             self.surface = restored(found, like.shape[1]).to(like.device)
             rows = {name: _mapped(self.surface.encode, part) for name, part in rows.items()}
-            choices = replace(choices, blurred=not self.surface.exact)
+            # The order in which a rig was scanned would only turn a chart's axes.
+            time = choices.time and not self.surface.charted
+            choices = replace(choices, blurred=not self.surface.exact, time=time)
         if k != self.density.sources:
             with seeded(0), drawing():
                 names = self.density.network_name, self.density.activation
                 self.density = Density(k, k, *names, prior="laplace", depth=0).to(like)
         depth = max(self.max_depth - found["layout"]["depth"], 0)
         # Blocks would gain without end from a spare latent, which is a function of the others. They
-        # would bend a folded plane's coordinates for nothing, and a chart's are the sources already.
+        # cannot unfold a folded plane, and a chart's coordinates are the sources already.
         charted = self.surface is not None and self.surface.charted
         if "spare_sources" in self.search.findings or self.search.bent or charted:
             depth = 0

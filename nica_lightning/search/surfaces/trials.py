@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from nica_lightning._support.randomness import drawing, generator
-from nica_lightning.flow.surfaces.base import Surface
+from nica_lightning.flow.surfaces.base import LogDensity, Surface
 from nica_lightning.flow.surfaces.curved import LATENT_DEVIATION, Curved
-from nica_lightning.flow.surfaces.kinds import build_surface
-from nica_lightning.flow.surfaces.plane import Plane
+from nica_lightning.flow.surfaces.kinds import CLOSED_FORM, build_surface
+from nica_lightning.observations import validation_start
 from nica_lightning.search import settings
 from nica_lightning.search.charts import box, choice
 from nica_lightning.search.linear import whitened
@@ -51,8 +51,8 @@ class Trials:
     def curvature(self, k: int) -> list[float]:
         return by_stretch(evidence.curvature(self.x["train"], self.x["val"], k))
 
-    def flat(self, k: int) -> SurfaceFit:
-        return self._scored(Plane.fitted(self.x["train"], k))
+    def closed_form(self, name: str, k: int) -> SurfaceFit:
+        return self._scored(CLOSED_FORM[name].fitted(self.x["train"], k))
 
     def curved(
         self, k: int, depth: int, steps: int, guide: SurfaceFit | None, swapped: bool = False
@@ -82,25 +82,6 @@ class Trials:
         z = restored(fit, self.channels).encode(self.x["train"][: settings.START_ROWS]).detach()
         return float(box.dependence(variational.unmixed(z, generator())))
 
-    def chart(self, k: int) -> choice.Chart:
-        """Of the first training rows. In a short table, the validation rows fill in its graph."""
-        return choice.best_chart(self.known[: choice.MOST_ROWS], k, self.components)
-
-    def charted(self, chart: choice.Chart) -> SurfaceFit:
-        """The surface whose coordinates are those of `chart`."""
-        x = self.x["train"][: len(chart["u"])]
-        anchors = _latents(chart)[: len(x)]
-        with drawing():
-            surface = Curved(self.channels, anchors.shape[1], 2, "learned", charted=True)
-        surface.start_at(x, anchors / LATENT_DEVIATION, self.unit)
-        steps = min(settings.CHARTED_STEPS, len(x))  # With more, it would memorise the rows.
-        variational.train(surface, x, steps, settings.SURFACE_RATE, generator(), anchors)
-        return self._scored(surface)
-
-    def on_whole_chart(self, fit: SurfaceFit, chart: choice.Chart) -> SurfaceFit:
-        """`fit`, after it has learned where `chart` puts the validation rows too."""
-        return followed(fit, self.known[: len(chart["u"])], _latents(chart))
-
     def with_best_noise(self, fit: SurfaceFit) -> SurfaceFit:
         """`fit`, or the same surface with a plane's correlated noise if that is clearly better."""
         surface = restored(fit, self.channels)
@@ -120,21 +101,62 @@ class Trials:
         return found
 
 
+class ChartTrials(Trials):
+    """The same on a sample of the rows, which a chart is made for.
+
+    A rig is scanned in order, so a held-out stretch is a part of its box that nothing else shows.
+    The chart's graph therefore has all rows, and validation rows are scattered among the training
+    rows. Test rows train no network until the fit is finished.
+    """
+
+    def __init__(self, whole: Trials) -> None:
+        rows = torch.cat([whole.known, whole.x["test"]])
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+        order = order[: choice.MOST_ROWS]
+        self.sample = rows[order]
+        known = (order < len(whole.known)).nonzero()[:, 0]
+        self.training, validating = known.tensor_split([validation_start(len(known))])
+        x = {"train": self.sample[self.training], "val": self.sample[validating], "test": rows[:0]}
+        super().__init__(x, whole.components, laplace=False)
+
+    def chart(self, k: int) -> choice.Chart:
+        return choice.best_chart(self.sample, k, self.components)
+
+    def charted(self, chart: choice.Chart) -> SurfaceFit:
+        """The surface whose coordinates are those of `chart`."""
+        x = self.x["train"]
+        anchors = _latents(chart)[self.training]
+        with drawing():
+            surface = Curved(self.channels, anchors.shape[1], 2, "learned", charted=True)
+        surface.start_at(x, anchors / LATENT_DEVIATION, self.unit)
+        steps = min(settings.CHARTED_STEPS, len(x))  # With more, it would memorise the rows.
+        variational.train(surface, x, steps, settings.SURFACE_RATE, generator(), anchors)
+        return self._scored(surface)
+
+    def on_whole_chart(self, fit: SurfaceFit, chart: choice.Chart) -> SurfaceFit:
+        """`fit`, after it has learned where `chart` puts the held-out rows too."""
+        return followed(fit, self.sample, _latents(chart))
+
+
 def _latents(chart: choice.Chart) -> Tensor:
     u = chart["u"]
     return LATENT_DEVIATION * (u - u.mean(0)) / u.std(0)
 
 
-def followed(earlier: SurfaceFit, x: Tensor, anchors: Tensor | None = None) -> SurfaceFit:
-    """The surface moved to the rows `x`, to which it gives nearly the coordinates that it did."""
+def followed(
+    earlier: SurfaceFit, x: Tensor, anchors: Tensor | None = None, flow: LogDensity | None = None
+) -> SurfaceFit:
+    """The surface moved to the rows `x`, to which it gives nearly the coordinates that it did.
+
+    A curved one is held at `anchors` if those are given, and trained under `flow` if that is.
+    """
     surface = restored(earlier, x.shape[1])
-    if isinstance(surface, Plane):
+    if not isinstance(surface, Curved):
         return described(surface.moved_to(x))
-    assert isinstance(surface, Curved)
     if surface.charted and anchors is None:
         anchors = surface.encode(x).detach()
     steps = settings.SURFACE_PROBE_STEPS
-    variational.train(surface, x, steps, settings.FOLLOWING_RATE, generator(), anchors)
+    variational.train(surface, x, steps, settings.FOLLOWING_RATE, generator(), anchors, flow)
     surface.fit_tails(x)
     if surface.correlated is not None:
         surface.correlate_noise(x, generator())

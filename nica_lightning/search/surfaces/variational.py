@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 
 from nica_lightning._support.randomness import LEAST_UNIFORM
 from nica_lightning.activations.learned import quantiles
+from nica_lightning.flow.surfaces.base import LogDensity
 from nica_lightning.flow.surfaces.curved import Curved
 from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.search import settings
@@ -61,6 +62,7 @@ def train(
     rate: float,
     random: Generator,
     anchors: Tensor | None = None,
+    flow: LogDensity | None = None,
 ) -> None:
     """Maximise the ELBO on minibatches. The rate warms up, and falls over the second half.
 
@@ -71,7 +73,7 @@ def train(
     for step in range(steps):
         rows = torch.randint(len(x), shape[:1], generator=random)
         uniform = torch.rand(shape, generator=random).clamp_min(LEAST_UNIFORM)
-        loss, latents = surface.loss(x[rows], uniform)
+        loss, latents = surface.loss(x[rows], uniform, flow)
         if anchors is not None:
             loss += ((latents - anchors[rows]) / _ANCHOR_SLACK).square().sum(1) / 2
         loss.mean().backward()
