@@ -69,7 +69,7 @@ def test_misfit_is_the_gaussian_loss_of_least_squares():
 @pytest.mark.parametrize("k", [2, 3])
 def test_a_mixed_box_is_turned_back_to_its_axes(k):
     u = uniform(1500, k)
-    mixed = u @ (torch.eye(k) + torch.eye(k).roll(1, 0) * torch.tensor([1, -1, 1][:k]))
+    mixed = u @ (torch.eye(k) + torch.ones(k, k).triu(1) - torch.ones(k, k).tril(-1))
     assert abs(box.dependence(u)) < 0.005 and box.dependence(mixed) > 0.03
     assert rank_mcc(box.turned(mixed), u) > 0.99
 

@@ -12,8 +12,6 @@ from nica_lightning.search.linear import whitened
 _DEPENDENCE_DEGREE = 4
 _TURNS, _SWEEPS = 18, 3
 """Angles that are tried for a pair of axes, 5° apart; and rounds over the pairs."""
-_FIRST_TURNS = 60
-"""Random rotations of three axes. One is then within about 15° of the best."""
 _RIDGE = 1e-4
 
 
@@ -95,10 +93,6 @@ def turned(z: Tensor) -> Tensor:
     """`z`, `(n, k)`, whitened and turned in pairs to its least `dependence`."""
     z = whitened(z)[0]
     k = z.shape[1]
-    if k > 2:  # Turning one pair at a time can get stuck.
-        random = torch.Generator().manual_seed(0)
-        options = z @ torch.linalg.qr(torch.randn(_FIRST_TURNS, k, k, generator=random)).Q
-        z = options[dependence(options).argmin()]
     turns = rotation(torch.arange(_TURNS) * math.pi / 2 / _TURNS)
     pairs = list(itertools.combinations(range(k), 2))
     for pair in pairs * min(len(pairs), _SWEEPS):

@@ -22,6 +22,7 @@ from nica_lightning.search import settings
 from nica_lightning.search.charts import choice
 from nica_lightning.search.restarts import restarted
 from nica_lightning.search.stretches import clear_gain, mean_gain
+from nica_lightning.search.surfaces import limits
 from nica_lightning.search.surfaces.factors import is_testable
 from nica_lightning.search.surfaces.score import held_out, score
 from nica_lightning.search.surfaces.trials import (
@@ -32,16 +33,6 @@ from nica_lightning.search.surfaces.trials import (
     followed,
     restored,
 )
-
-# Any one of three signs shows sources with limits. Likelihood does not: it favours the VAE even
-# where that has folded the surface.
-_EVEN_STRETCH = 1.5
-"""A chart with less `stretch` ends abruptly. Laplace sources give 1.8 even if sensors saturate."""
-_LIGHT_TAILS = 0.9
-"""Most rigs have `tails` up to 0.85, and most Laplace mixtures 1 and more."""
-_DEPENDENT, _MOST_STRETCH = 0.06, 3.0
-"""A VAE leaves Laplace sources a dependence of up to 0.05. More speaks for a chart, unless its
-`stretch` shows long tails."""
 
 
 class Job(NamedTuple):
@@ -80,8 +71,7 @@ class SurfaceSearch:
         self.most = min(self.channels - 1, settings.MOST_LATENTS, rows // settings.ROWS_PER_LATENT)
         if not self.max_depth or rows < settings.FEWEST_SURFACE_ROWS:
             self.most = 0
-        limited = prior == "auto" or registry.build("priors", prior).has_limits
-        self.may_have_limits = limited and self.max_depth > 1
+        self.may_have_limits = prior == "auto" or registry.build("priors", prior).has_limits
         self.bent = False
         self.chart: choice.Chart | None = None
         self.findings: dict[str, Any] = {}
@@ -125,18 +115,15 @@ class SurfaceSearch:
             probe = yield from self._count(probe, min(limit, self.most))
             if not is_testable(self.channels, k := probe["layout"]["sources"]):
                 return None  # Any rows lie near a surface with so little room around it.
-        chart = None
-        if k <= choice.MOST_SOURCES and self.may_have_limits:
-            chart = yield Job("unfolding the surface", partial(self.chart_trials.chart, k))
-            tails = yield Job("looking for limits", partial(self.trials.tails, k))
-            if chart["stretch"] < _EVEN_STRETCH or tails < _LIGHT_TAILS:
-                return (yield from self._charted(chart))
         simple, linear = yield from self._rivals(self.trials, k)
-        probe = yield from self._best_probe(probe or (yield self._probe(k, self.max_depth)), linear)
-        if chart and chart["stretch"] < _MOST_STRETCH:
-            left = yield Job("looking for limits", partial(self.trials.dependence, probe))
-            if left > _DEPENDENT:
+        probe = yield from self._best_kind(probe or (yield self._probe(k, self.max_depth)), linear)
+        # A post-nonlinear surface cannot fold, and its own form fixes its sources.
+        if k <= choice.MOST_SOURCES and self.may_have_limits and probe["layout"]["depth"] > 1:
+            chart = yield Job("unfolding the surface", partial(self.chart_trials.chart, k))
+            look = partial(limits.are_shown, self.chart_trials, chart, probe)
+            if (yield Job("looking for limits", look)):
                 return (yield from self._charted(chart))
+        probe = yield from self._restart(probe)
         if score((yield _noise(self.trials, probe))) <= score(linear):
             return simple if simple["layout"]["depth"] else None
         final = yield from self._to_the_end(probe, counted=limit is not None)
@@ -154,13 +141,13 @@ class SurfaceSearch:
         job = partial(trials.curved, k, 0, settings.SURFACE_PROBE_STEPS, None)
         return best, max(best, (yield Job("linear model", job)), key=score)
 
-    def _best_probe(self, probe: SurfaceFit, linear: SurfaceFit) -> Plan:
-        """Of the kinds and the starts that come from linear ICA."""
+    def _best_kind(self, probe: SurfaceFit, linear: SurfaceFit) -> Plan:
+        """`probe`, or one from another start, or a post-nonlinear one."""
         probe = yield from self._swap(probe)
         if self.max_depth > 1 and not self.components and score(probe) > score(linear):
             simpler = yield self._probe(probe["layout"]["sources"], 1)
             probe = max(simpler, probe, key=partial(score, plane=linear))
-        return (yield from self._restart(probe))
+        return probe
 
     def _charted(self, chart: choice.Chart) -> Attempt:
         """The surface on `chart`, if it beats a plane."""

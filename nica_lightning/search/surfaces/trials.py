@@ -12,8 +12,7 @@ from nica_lightning.flow.surfaces.curved import LATENT_DEVIATION, Curved
 from nica_lightning.flow.surfaces.kinds import CLOSED_FORM, build_surface
 from nica_lightning.observations import validation_start
 from nica_lightning.search import settings
-from nica_lightning.search.charts import box, choice
-from nica_lightning.search.linear import whitened
+from nica_lightning.search.charts import choice
 from nica_lightning.search.stretches import by_stretch
 from nica_lightning.search.surfaces import evidence, variational
 
@@ -71,16 +70,6 @@ class Trials:
         steps = min(steps, settings.SURFACE_EPOCHS * len(x) // settings.SURFACE_BATCH)
         variational.train(surface, x, steps, settings.SURFACE_RATE, generator())
         return self._scored(surface)
-
-    def tails(self, k: int) -> float:
-        """Mardia's kurtosis of the rough coordinates, over a Gaussian's. A box has about 0.75."""
-        z = variational.rough_coordinates(self.x["train"], k, self.components)
-        return float(whitened(z)[0].square().sum(1).square().mean()) / (k * (k + 2))
-
-    def dependence(self, fit: SurfaceFit) -> float:
-        """What linear ICA leaves among the coordinates of a surface."""
-        z = restored(fit, self.channels).encode(self.x["train"][: settings.START_ROWS]).detach()
-        return float(box.dependence(variational.unmixed(z, generator())))
 
     def with_best_noise(self, fit: SurfaceFit) -> SurfaceFit:
         """`fit`, or the same surface with a plane's correlated noise if that is clearly better."""

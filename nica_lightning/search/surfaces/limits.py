@@ -1,0 +1,51 @@
+"""Whether the sources have limits, so that a chart should take the place of a VAE's latents.
+
+Likelihood cannot tell: it hardly changes when latents are turned, and can even favour a fold. A
+chart of peaked sources is turned by 45°, so it is taken only on one of these signs. Their levels
+lie between those of the rigs in docs/benchmarks.md and of generated Laplace and gamma mixtures.
+"""
+
+from torch import Tensor
+
+from nica_lightning._support.randomness import generator
+from nica_lightning.search.charts import box
+from nica_lightning.search.charts.choice import Chart
+from nica_lightning.search.linear import whitened
+from nica_lightning.search.surfaces import variational
+from nica_lightning.search.surfaces.trials import ChartTrials, SurfaceFit, restored
+
+_ABRUPT, _LONG_TAILED = 1.4, 2.8
+"""Of `stretch`. Laplace sources give 1.8 even if sensors saturate, and magnets near theirs 2.6."""
+_LIGHT_TAILS = 0.9
+"""Most rigs have up to 0.85, and most Laplace mixtures 1 and more."""
+_FOLDED, _FOLD_DEGREE = 0.15, 4
+"""The share of a chart's axis that polynomials of the latents leave. Without a fold, under 0.07."""
+_DEPENDENT = 0.08
+"""A VAE leaves Laplace sources up to 0.05, and gamma sources up to 0.07."""
+
+
+def are_shown(trials: ChartTrials, chart: Chart, vae: SurfaceFit) -> bool:
+    """Where the surface's ends leave it open, light tails or a failure of the `vae` decide."""
+    if not _ABRUPT < chart["stretch"] < _LONG_TAILED:
+        return chart["stretch"] <= _ABRUPT
+    x = trials.sample
+    rough = variational.rough_coordinates(x, chart["u"].shape[1], trials.components)
+    latents = restored(vae, trials.channels).encode(x).detach()
+    sources = variational.unmixed(latents, generator())
+    return (
+        _tails(rough) < _LIGHT_TAILS
+        or _unexplained(chart["u"], sources) > _FOLDED
+        or float(box.dependence(sources)) > _DEPENDENT
+    )
+
+
+def _tails(z: Tensor) -> float:
+    """Mardia's kurtosis, over a Gaussian's."""
+    k = z.shape[1]
+    return float(whitened(z)[0].square().sum(1).square().mean()) / (k * (k + 2))
+
+
+def _unexplained(u: Tensor, z: Tensor) -> float:
+    terms = box.terms(z.shape[1], lambda term: sum(term) <= _FOLD_DEGREE, _FOLD_DEGREE)
+    features = box.basis(box.ranks(z), terms)
+    return float(((u - features @ box.regression(features, u)).var(0) / u.var(0)).max())
