@@ -125,6 +125,23 @@ def test_a_stack_under_one_page(tmp_path, options):
     np.testing.assert_array_equal(read(tmp_path / "a.tif")[0], PIXELS)
 
 
+@pytest.mark.parametrize("scale", [1, 257])
+def test_a_palette_may_hold_bytes(tmp_path, scale):
+    palette = np.random.default_rng(0).integers(0, 256, (3, 256), np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", PICTURE[..., 0], colormap=palette * scale)
+    np.testing.assert_array_equal(read(tmp_path)[0][0], palette.T[PICTURE[..., 0]])
+
+
+def test_a_grey_png_with_opacity_keeps_all_sixteen_bits(tmp_path):
+    grey = PICTURE[..., 0].astype(np.uint16) * 16
+    encode = pytest.importorskip("imagecodecs").png_encode
+    for name, values in (("plain", grey), ("opaque", np.dstack([grey, 0 * grey + 65_535]))):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.png").write_bytes(encode(values))
+    with muted():
+        np.testing.assert_array_equal(read(tmp_path / "opaque")[0], read(tmp_path / "plain")[0])
+
+
 def test_previews_are_no_images(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(PICTURE[::2, ::2], subfiletype=1)

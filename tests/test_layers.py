@@ -36,6 +36,11 @@ def test_training_tests_for_no_concrete_model():
         assert not re.search(r"isinstance\(.*(Flow|VAE)\b", path.read_text(encoding="utf-8")), path
 
 
+def test_files_are_read_without_torch():
+    for path in (PACKAGE / "io").rglob("*.py"):
+        assert not {"torch", "lightning"} & {name[0] for name in imports(path)}, path
+
+
 def test_no_modules_import_each_other():
     def dotted(path):
         return ".".join(path.relative_to(ROOT).with_suffix("").parts)

@@ -163,10 +163,12 @@ def test_another_container_under_the_name_wav(container, tmp_path):
     assert (back == soundfile.read(source)[0] * [-1, 1]).all()
 
 
-def test_a_cut_off_rf64_is_refused(tmp_path):
-    soundfile.write(path := tmp_path / "a.wav", SOUND, 8000, format="RF64")
+@pytest.mark.parametrize("container", ["RF64", "NIST", "W64", "AU", "CAF", "VOC"])
+def test_any_container_that_is_cut_off_is_refused(container, tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", SOUND, 8000, format=container)
+    read_channels(path)
     path.write_bytes(path.read_bytes()[:-400])
-    with pytest.raises(NicaError, match="fewer samples"):
+    with pytest.raises(NicaError, match="header promises"):
         read_channels(path)
 
 

@@ -14,6 +14,19 @@ class Autoencoder(nn.Module):
     sees scaled observations: images have pixels from −1 to 1. It may ignore `widths`, `activation`
     and `dense`, which are the VAE's settings of the same names.
 
+    >>> class Linear(Autoencoder):
+    ...     def build(self):
+    ...         self.down = nn.Linear(self.shape[0], 2 * self.latents)
+    ...         self.up = nn.Linear(self.latents, self.shape[0])
+    ...     def encode(self, x):
+    ...         return self.down(x).chunk(2, dim=1)
+    ...     def decode(self, z):
+    ...         return self.up(z)
+    >>> import torch
+    >>> net = Linear(shape=[5], latents=2, widths=[], activation="swish")
+    >>> net.decode(net.encode(torch.ones(3, 5))[0]).shape
+    torch.Size([3, 5])
+
     Attributes:
         shape: The shape of one observation, `(C, H, W)` for an image.
         latents: The number of latents, `k`.

@@ -29,6 +29,20 @@ class Model(FittedModel, LightningModule):
     Lightning trains it; `conclude` fixes the order and sign of its sources. A subclass defines
     `build`, `structure`, `encode`, `decode` and Lightning's steps.
 
+    >>> class Scale(Model):
+    ...     def build(self, structure):
+    ...         self.size = torch.nn.Parameter(torch.full(structure["shape"], 2.0))
+    ...     def structure(self):
+    ...         return {"shape": [len(self.size)]}
+    ...     def encode(self, x):
+    ...         return x / self.size
+    ...     def decode(self, z):
+    ...         return z * self.size
+    >>> model = Scale()
+    >>> model.build({"shape": [2]})
+    >>> model.encode(torch.ones(1, 2)).tolist()
+    [[0.5, 0.5]]
+
     Attributes:
         monitor: A logged validation loss; `nica fit` keeps the weights at its lowest. `None` keeps
             the last.

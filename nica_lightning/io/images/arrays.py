@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from nica_lightning._support.cache import cache_dir
@@ -75,7 +74,7 @@ def stack_of(source: Any) -> Stack:
     """The images in a file, an array, a tensor, a list or a Dataset."""
     if isinstance(source, Path):
         return _from_file(source)
-    if isinstance(source, torch.Tensor):
+    if _is_tensor(source):
         source = _as_array(source)
     if isinstance(source, np.ndarray | pd.DataFrame):
         values = np.asarray(source)
@@ -232,8 +231,12 @@ def _extremes(parts: Iterable[np.ndarray]) -> list[float]:
     return [float(table.min()), float(table.max())]
 
 
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach")  # Reading files needs no torch.
+
+
 def _as_array(image: Any) -> np.ndarray:
-    if isinstance(image, torch.Tensor):
+    if _is_tensor(image):
         image = image.detach().cpu()
         return (image.float() if image.is_floating_point() else image).numpy()
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):

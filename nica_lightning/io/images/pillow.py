@@ -15,6 +15,8 @@ FORMATS = (
     *("AVIF", "JPEG2000", "ICO", "PCX", "QOI", "TGA"),
 )
 """Not all that Pillow knows: for EPS, say, it would run another program on the file."""
+_GREY_AND_OPACITY = "LA;16B"
+"""Pillow's name for those two in a PNG of 16 bits."""
 
 
 class PillowFrames:
@@ -53,12 +55,16 @@ class PillowFrames:
         image.load()  # A TIFF turns itself upright here, and may change its size.
         if low is not None:
             low.seek(number)
+            is_grey = low.tile[0].args == _GREY_AND_OPACITY
             low.tile = _low_byte_tiles(low)
 
         def crop(box: Box) -> Image.Image | np.ndarray:
             part = image.crop(box)
             if low is not None:
-                return np.asarray(part).astype(np.uint16) << 8 | np.asarray(low.crop(box))
+                bands = [1, 1, 1, 3] if is_grey else slice(None)
+                return (
+                    np.asarray(part).astype(np.uint16) << 8 | np.asarray(low.crop(box))[..., bands]
+                )
             return np.asarray(part) if self.deep else part
 
         return Frame(image.size, crop, image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -71,7 +77,10 @@ def _low_byte_tiles(image: ImageFile.ImageFile) -> list:
     for tile in image.tile:
         arguments = tile.args
         raw, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
-        if not (isinstance(raw, str) and raw[:-1] in ("RGB;16", "RGBA;16")):
+        if raw == _GREY_AND_OPACITY:
+            tiles.append(tile._replace(args="RGBA"))  # Its four bytes, as they lie.
+        elif isinstance(raw, str) and raw[:-1] in ("RGB;16", "RGBA;16"):
+            tiles.append(tile._replace(args=(raw[:-1] + swapped[raw[-1]], *rest)))
+        else:
             return []
-        tiles.append(tile._replace(args=(raw[:-1] + swapped[raw[-1]], *rest)))
     return tiles

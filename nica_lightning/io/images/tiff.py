@@ -17,6 +17,7 @@ from nica_lightning.io.images.frames import Box, Frame
 _Tag = ExifTags.Base
 _IMAGE_DEPTH = 32997
 """The tag of a page that is a volume."""
+_BYTE = 256
 _SIGNATURES = (b"II*\0", b"MM\0*")
 _BIG_SIGNATURES = (b"II+\0", b"MM\0+")
 
@@ -69,6 +70,7 @@ def needs_tifffile(path: Path) -> bool:
         or "images=" in description  # ImageJ's stacks of over 4 GB describe their first page alone,
         or '"truncated"' in description  # and so may tifffile's.
         or _IMAGE_DEPTH in tags
+        or max(tags.get(_Tag.ColorMap, [_BYTE])) < _BYTE  # Pillow would read it as black.
         or (tags.get(_Tag.PhotometricInterpretation), number_format, bits, extras) not in _ORDINARY
         or (tags.get(_Tag.PlanarConfiguration, 1) != 1 and (len(bits) > 1 or max(bits) > 8))
         or compression not in _USUAL_COMPRESSIONS
@@ -196,7 +198,10 @@ def _is_opacity(band: np.ndarray) -> bool:
 def _as_image(page: Any, values: np.ndarray) -> Image.Image:
     """`(H, W, C)` values of up to eight bits, or a palette's indices."""
     if page.photometric == _PALETTE:
-        return Image.fromarray((page.colormap.T >> 8).astype(np.uint8)[values[..., 0].astype(int)])
+        palette = page.colormap.T
+        if palette.max() >= _BYTE:  # As it should be. Like libtiff, take a smaller one as bytes.
+            palette = palette // _BYTE
+        return Image.fromarray(palette.astype(np.uint8)[values[..., 0].astype(int)])
     height, width, bands = values.shape
     mode = ("L", "LA", "RGB", "RGBA")[bands - 1]
     if not (page.photometric == _YCBCR and page.compression in _JPEG):  # Its decoder gives RGB.

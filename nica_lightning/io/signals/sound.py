@@ -21,6 +21,9 @@ _BIG_ENDIAN = ("AIFF", "AU", "CAF")
 """Unless the file says otherwise. Its suffix need not tell what it is."""
 _NOTES = re.compile(r"^ *(cue |smpl|bext|iXML|MARK) : ", re.MULTILINE)
 """In libsndfile's log: the chunks for markers, loops and a field recorder's notes."""
+_CLAIM = re.compile(r"^ *(?:data|SSND|riff|Data Size) +: (\d+) \(should be (\d+)\)", re.MULTILINE)
+"""In that log: a length in a WAV or CAF, an AIFF, a W64 or an AU file, and the true one."""
+_NIST_HEADER = 1024
 _STREAMED = 0x7FFFF000
 """What a program writes as the length of a WAV's samples when it cannot know it yet."""
 _UNKNOWN_LENGTH = 2**63 - 1
@@ -40,12 +43,7 @@ _FAINTEST = 2.0**-12
 def read_sound(path: Path) -> Stream:
     soundfile = extra("soundfile")
     with soundfile.SoundFile(path) as file:
-        # libsndfile reads what there is of a cut-off file, and only logs the header's claim.
-        claim = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.M)
-        if claim and int(claim[2]) < int(claim[1]) < _STREAMED:
-            raise EOFError(f"it has {claim[2]} of the {claim[1]} bytes that its header promises")
-        if "does not match value from 'ds64'" in file.extra_info:  # The same for RF64.
-            raise EOFError("it has fewer samples than its header promises")
+        _require_whole(path, file)
         names = unnamed_columns(file.channels)
         rate = float(file.samplerate)
         length = file.frames
@@ -65,6 +63,22 @@ def read_sound(path: Path) -> Stream:
     if not len(read(slice(length - 1, length))):
         raise EOFError("it ends before its last sample")
     return found
+
+
+def _require_whole(path: Path, file: Any) -> None:
+    """libsndfile reads what there is of a cut-off file, and at most logs the header's claim."""
+    claim = _CLAIM.search(file.extra_info)
+    if claim and int(claim[2]) < int(claim[1]) < _STREAMED:
+        raise EOFError(f"it has {claim[2]} of the {claim[1]} bytes that its header promises")
+    is_short = (
+        "not match value from 'ds64'" in file.extra_info or "truncated file" in file.extra_info
+    )
+    if file.format == "NIST":
+        with path.open("rb") as source:
+            count = re.search(rb"sample_count -i (\d+)", source.read(_NIST_HEADER))
+        is_short = count is not None and file.frames < int(count[1])
+    if is_short:
+        raise EOFError("it has fewer samples than its header promises")
 
 
 def rewrite_sound(stream: Stream, path: Path) -> None:
