@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nica_lightning._support.errors import require
+from nica_lightning.data.analytic import ANALYTIC
 
 # Each takes `(n, m)` values and one uniform number for each channel.
 DISTORTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -23,7 +24,7 @@ def check_layers(layers: str) -> str:
     require(
         bool(layers) and set(layers.upper()) <= set(DISTORTIONS),
         f"Unknown mixing '{layers}'. Give one letter for each layer, such as A or BB, "
-        f"from: {', '.join(DISTORTIONS)}.",
+        f"from: {', '.join(DISTORTIONS)}. Or give a name: {', '.join(ANALYTIC)}.",
     )
     return layers.upper()
 

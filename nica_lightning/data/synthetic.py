@@ -7,6 +7,7 @@ import numpy as np
 from nica_lightning import registry
 from nica_lightning._support.errors import require
 from nica_lightning._support.randomness import drawing, seeded
+from nica_lightning.data.analytic import ANALYTIC
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.mixings import check_layers, mix
 from nica_lightning.data.processes import PROCESSES, segment_of_each_row
@@ -22,7 +23,8 @@ class Synthetic(DataModule):
     Args:
         mixing: One letter a layer, first layer first: `A` and `B` are the paper's mixtures, `C`
             is cubic, `E` exponential, `S` an inverse hyperbolic sine, `R` a leaky ReLU, and
-            `L` linear.
+            `L` linear. Or a mixing of another form, by its name: `coupling`, `coupling_twice`,
+            `ode`, `ode_twice`, `products`, `swirl`, `swirl_2` or `arm`.
         n_sources: The number of sources.
         n_samples: The number of rows.
         prior: The sources' distribution or, with `dynamics`, that of their innovations.
@@ -53,7 +55,8 @@ class Synthetic(DataModule):
         labelled: bool = False,
     ) -> None:
         super().__init__(batch_size, holdout)
-        self.mixing = check_layers(mixing)
+        is_named = mixing.lower() in ANALYTIC
+        self.mixing = mixing.lower() if is_named else check_layers(mixing)
         self.prior = prior
         self.noise = noise
         self.seed = seed
@@ -69,6 +72,10 @@ class Synthetic(DataModule):
         require(dynamics == "segments" or not labelled, "Labels need --data.dynamics segments.")
         require(n_sources > 0 and n_samples > 1, "Ask for at least one source and two samples.")
         require(self.n_channels >= n_sources, "n_channels must be at least n_sources.")
+        require(
+            not is_named or (n_channels is None and n_sources > 1),
+            f"The mixing {mixing} needs two sources or more, and sets n_channels itself.",
+        )
         require(noise >= 0 and seed >= 0, "noise and seed must be 0 or more.")
         require(
             max(n_samples, self.n_channels) * self.n_channels <= _MOST_VALUES,
@@ -81,7 +88,10 @@ class Synthetic(DataModule):
         rng = np.random.default_rng(self.seed)
         if self.dynamics in PROCESSES:
             sources = PROCESSES[self.dynamics](sources, rng)
-        x = mix(sources, self.mixing, rng, self.n_channels)
+        if self.mixing in ANALYTIC:
+            x = ANALYTIC[self.mixing]((sources - sources.mean(0)) / sources.std(0), rng)
+        else:
+            x = mix(sources, self.mixing, rng, self.n_channels)
         if self.noise:
             x = x + self.noise * x.std(0) * rng.standard_normal(x.shape)
         order = rng.permutation(len(x)) if self.shuffle else slice(None)
