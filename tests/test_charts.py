@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
+from scipy.signal import lfilter
 from sklearn.decomposition import FastICA
 from small_runs import nica
 
@@ -129,6 +130,32 @@ def test_stretch_tells_limits_from_long_tails():
     assert choice.stretch(u, torch.tensor(stats.laplace.ppf(u)).float()) > 4
 
 
+def test_an_idle_pose_is_found_and_a_squeezed_end_is_not():
+    x = arm(500)[0]
+    x[:75] = x[0] + 0.02 * np.random.default_rng(1).normal(size=(75, 6))
+    resting = graph.at_rest(x, 2)
+    assert resting[:75].mean() > 0.8 and resting[75:].mean() < 0.02
+    squeezed = np.c_[uniform(500, 2) ** 4, np.zeros(500)]
+    assert not graph.at_rest(squeezed, 2).any()
+
+
+def test_a_spike_does_not_move_the_views():
+    x = torch.tensor(arm(400)[0]).float()
+    clean = Views(x, False).plain
+    x[7, 2] = 30
+    assert rank_mcc(Views(x, False).plain[:, :3], clean[:, :3]) > 0.98
+
+
+def test_saturated_oscillators_keep_their_dynamics_and_get_no_chart():
+    rng = np.random.default_rng(2)
+    filters = [1, -0.8], [1, -0.9, 0.8]
+    s = stats.zscore(np.column_stack([lfilter([1], a, rng.normal(size=800)) for a in filters]))
+    x = np.tanh(np.tanh(0.6 * s @ rng.normal(size=(2, 8))) @ rng.normal(0, 0.6, (8, 8)))
+    x += 0.02 * rng.normal(size=x.shape)
+    ica = NonlinearICA(2, random_state=0).fit(x)
+    assert ica.summary_["surface"] == "vae" and rank_mcc(ica.transform(x), s) > 0.99
+
+
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     """A run on a few hundred rows, with its readings and settings."""
@@ -137,6 +164,7 @@ def rig(tmp_path_factory):
     table = pd.DataFrame(x, columns=["$x^", "y", "tip x", "tip y", "left", "right"])
     table.to_csv(folder / "arm.csv", index=False)
     options = ["--data.path", folder / "arm.csv", "--model.n_components", 2]
+    options += ["--trainer.precision", "64-true"]  # Surfaces are fitted in float32 even so.
     nica(["fit", "--config", "table.yaml", *options, "--run_dir", folder / "run"])
     return folder / "run", table, s
 

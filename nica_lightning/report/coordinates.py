@@ -7,16 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
-from nica_lightning.observations import thinned
-
-_ACROSS, _MOST_POINTS, _LONGEST_NAME = 4, 3000, 24
+MOST_POINTS = 3000
+_ACROSS, _LONGEST_NAME = 4, 24
 _SHOWN = (0.002, 0.998)
 """The quantiles of a source between which its axis runs, with a margin."""
 
 
 def coordinates_figure(sources: np.ndarray, values: np.ndarray, columns: Sequence[str]) -> Figure:
     """For finite `sources`, `(n, 2 or 3)`, of the rows `values`. The columns are evenly picked."""
-    sources, values = (thinned(each, _MOST_POINTS) for each in (sources, values))
     pairs = list(itertools.combinations(range(sources.shape[1]), 2))
     count = min(len(columns), _ACROSS * (2 if len(pairs) == 1 else 1))
     picked = np.linspace(0, len(columns) - 1, count).round().astype(int)

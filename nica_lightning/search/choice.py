@@ -10,6 +10,8 @@ from torch import Tensor
 from nica_lightning.flow.sources.layers import MEMORIES, Labels, Prediction
 from nica_lightning.layers.rows import Rows
 from nica_lightning.registry import Spec
+from nica_lightning.search import settings
+from nica_lightning.search.linear import whitened
 
 LAGS = 8
 """The order of each source's autoregression: room for a few peaks in its spectrum."""
@@ -86,6 +88,12 @@ class Choices:
         timed = self.time or "plugged" in earlier
         parts = {name: value for name, value in earlier.items() if name != "labels" and timed}
         return parts | {"labels": self.labels} if self.labels else parts or None
+
+
+def shows_order(rows: Rows) -> bool:
+    """Whether any direction among the channels is autocorrelated, or its size persists."""
+    some = rows.thinned(settings.START_ROWS, settings.WINDOW).cpu()
+    return bool(Choices("auto", time=True, labels=0).shown(whitened(some.x)[0], some))
 
 
 def is_sorted(x: Tensor) -> bool:

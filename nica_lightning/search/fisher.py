@@ -20,10 +20,9 @@ from nica_lightning.priors import Prior
 from nica_lightning.search import bursts, moves, settings
 from nica_lightning.search.base import Solver
 from nica_lightning.search.candidates import Fit, unscored
-from nica_lightning.search.choice import Choices, is_sorted
+from nica_lightning.search.choice import Choices, is_sorted, shows_order
 from nica_lightning.search.dependence import lagged_dependence, shared_size
 from nica_lightning.search.events import ready_for_events
-from nica_lightning.search.linear import whitened
 from nica_lightning.search.optimisers import curvature
 from nica_lightning.search.optimisers.lbfgs import minimise
 from nica_lightning.search.optimisers.likelihood import Likelihood, log_likelihoods, outputs
@@ -83,13 +82,11 @@ class FisherSolver(Solver):
             settings.DEPENDENCE_ROWS, settings.WINDOW
         )
         # A model may ignore the order of the rows, and still be judged by it.
-        self.ordered = bool(max_depth) and in_time and not choices.time and self._shows_order()
+        self.ordered = (
+            bool(max_depth) and in_time and not choices.time and shows_order(self.neighbours)
+        )
         earlier = _describe(density) if continued else None
         self.resume({"seed": seed % 2**62, "earlier": earlier, "best": None, "fits": []})
-
-    def _shows_order(self) -> bool:
-        rows = self.neighbours.thinned(settings.START_ROWS, settings.WINDOW).cpu()
-        return bool(Choices("auto", time=True, labels=0).shown(whitened(rows.x)[0], rows))
 
     def resume(self, progress: dict[str, Any]) -> None:
         self.progress, self.search = progress, Search(self.choices, self.max_depth)

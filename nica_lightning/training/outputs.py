@@ -20,7 +20,7 @@ from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations, probe_rows, thinned
-from nica_lightning.report.coordinates import coordinates_figure
+from nica_lightning.report.coordinates import MOST_POINTS, coordinates_figure
 from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
 from nica_lightning.report.page import MOST_SOURCES
 from nica_lightning.report.recovery import recovery_figure
@@ -28,7 +28,7 @@ from nica_lightning.report.scalp import scalp_maps
 from nica_lightning.report.sources import correlation_figure, histogram_figure
 
 RECOVERY, COORDINATES = "figures/recovery.png", "figures/coordinates.png"
-_MOST_SCORED_ROWS = 100_000
+_MOST_SCORED_ROWS, _MOST_DRAWN_VALUES = 100_000, 20_000_000
 
 
 def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
@@ -88,7 +88,8 @@ def write_coordinates(path: Path, sources: pd.DataFrame, rows: Observations) -> 
     """Draw the rows in their sources, if those are two or three and fewer than the columns."""
     k = sources.shape[1]
     if k in (2, 3) and k < len(rows.columns):
-        known = thinned(np.flatnonzero(sources.notna().all(axis=1)), _MOST_SCORED_ROWS)
+        most = min(MOST_POINTS, max(_MOST_DRAWN_VALUES // len(rows.columns), 100))
+        known = thinned(np.flatnonzero(sources.notna().all(axis=1)), most)
         figure = coordinates_figure(
             sources.to_numpy(float)[known], rows.values[known], rows.columns
         )

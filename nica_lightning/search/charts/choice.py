@@ -102,7 +102,7 @@ def stretch(u: Tensor, y: Tensor) -> float:
     """How much thicker the box's outer slices are than its typical one, among the rows `y`.
 
     It is the median over the faces. Uniform sources have about 1, and sources without limits
-    have 3 and more, unless their sensors saturate.
+    have 3 and more. Sensors that saturate lower that: to 1.8 for Laplace, and 1 for Gaussian ones.
     """
     k = u.shape[1]
     terms = box.cross_terms(k, _STIFF_SIZE)

@@ -12,6 +12,9 @@ _MOST_REPEATS, _JUMP = 100, 2.5
 """A setting's repeats end where the next neighbour is this much further off. A grid gives 1.4."""
 _MOST_NEIGHBOURS = 0.15
 """As a share of the rows. More would join opposite sides of a fold."""
+_CLUSTER, _DENSE, _ROUND = 20, 0.35, 0.5
+"""At rest, so many neighbours lie within this share of the usual distance, and their deviation in
+a further direction is this share of their largest. A squeezed part of a surface stays flat."""
 _LANDMARKS = 100
 _KERNEL_WIDTH = 1.5
 """Of an edge's weight `exp(−length² / width)`. Lengths are near 1, so most weigh about a half."""
@@ -30,6 +33,21 @@ def principal(x: np.ndarray, count: int) -> np.ndarray:
 def nearest(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each row's nearest others, and their indices; both `(n, count)`."""
     return NearestNeighbors(n_neighbors=count).fit(x).kneighbors()
+
+
+def at_rest(x: np.ndarray, k: int) -> np.ndarray:
+    """Which rows repeat a pose in which the rig idled, and would take up a part of its box.
+
+    Their neighbours are far nearer than usual, and differ by noise alone: not along `k` directions.
+    """
+    distances, others = nearest(x, _CLUSTER)
+    radius = distances[:, -1]
+    dense = np.flatnonzero(radius < _DENSE * np.median(radius))
+    around = x[others[dense]]
+    spreads = np.linalg.svd(around - around.mean(1, keepdims=True), compute_uv=False)
+    resting = np.zeros(len(x), bool)
+    resting[dense] = spreads[:, k] >= _ROUND * spreads[:, 0]
+    return resting
 
 
 def slow_directions(x: np.ndarray, count: int) -> np.ndarray:
@@ -68,7 +86,7 @@ def neighbourhood(x: np.ndarray) -> sparse.csr_matrix | None:
 
 def _repeats(x: np.ndarray) -> int:
     """How often each setting was measured, by the typical row's distances to its neighbours."""
-    distances = np.median(nearest(x, _MOST_REPEATS)[0], axis=0) + _SHORTEST
+    distances = np.median(nearest(x, min(_MOST_REPEATS, len(x) // 2))[0], axis=0) + _SHORTEST
     jumps = distances[1:] / distances[:-1]
     return int(jumps.argmax()) + 2 if jumps.max() > _JUMP else 1
 
@@ -78,8 +96,9 @@ def geodesic(graph: sparse.csr_matrix, count: int) -> np.ndarray:
 
     This is landmark Isomap (the same paper). The first rows are the landmarks.
     """
-    squares = dijkstra(graph, indices=range(_LANDMARKS)) ** 2
-    among = squares[:, :_LANDMARKS]
+    landmarks = min(_LANDMARKS, graph.shape[0])
+    squares = dijkstra(graph, indices=range(landmarks)) ** 2
+    among = squares[:, :landmarks]
     among = among - among.mean(0) - among.mean(1, keepdims=True) + among.mean()
     values, vectors = np.linalg.eigh(-among / 2)
     axes = vectors[:, ::-1][:, :count] / np.sqrt(values[::-1][:count].clip(_SHORTEST))

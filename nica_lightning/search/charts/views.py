@@ -10,6 +10,8 @@ from nica_lightning.search.charts import box, graph
 
 _COMPONENTS, _SLOW, _GEODESIC, _HARMONICS = 32, 8, 10, 30
 """How many of each are kept. More would add noise, or detail that is finer than a chart's."""
+_SPIKES = 0.005
+"""The most of a channel's values, at each end, that can count as spikes."""
 _NEIGHBOURS = 5
 """In each of the two metrics, of those whose sources should be near a row's own."""
 _SIZE = 2.0
@@ -38,7 +40,7 @@ class Views:
     """
 
     def __init__(self, x: Tensor, components: bool) -> None:
-        values = x.double().numpy()
+        values = _without_spikes(x.double().numpy())
         if components:
             plain = graph.principal(values, _COMPONENTS)
             ranked = plain = _SIZE * plain / plain[:, 0].std()
@@ -65,6 +67,12 @@ class Views:
         isomaps = [z[:, :k] for z in self.geodesics if z is not self.ranked]
         eigenmaps = [_without_overtones(each, k) for each in self._harmonics]
         return [box.turned(z) for z in (self.ranked[:, :k], *isomaps, *eigenmaps)]
+
+
+def _without_spikes(values: np.ndarray) -> np.ndarray:
+    """With the few that lie over half a channel's range beyond the rest brought back to there."""
+    low, high = np.quantile(values, [_SPIKES, 1 - _SPIKES], axis=0)
+    return values.clip(low - (high - low) / 2, high + (high - low) / 2)
 
 
 def _without_overtones(harmonics: Tensor, k: int) -> Tensor:

@@ -15,7 +15,7 @@ from nica_lightning.search.surfaces import variational
 from nica_lightning.search.surfaces.trials import ChartTrials, SurfaceFit, restored
 
 _ABRUPT, _LONG_TAILED = 1.4, 2.8
-"""Of `stretch`. Laplace sources give 1.8 even if sensors saturate, and magnets near theirs 2.6."""
+"""Of `stretch`. Saturated Laplace sources give 1.8 and more, and a magnet near its sensors 2.6."""
 _LIGHT_TAILS = 0.9
 """Most rigs have up to 0.85, and most Laplace mixtures 1 and more."""
 _FOLDED, _FOLD_DEGREE = 0.15, 4
@@ -24,19 +24,20 @@ _DEPENDENT = 0.08
 """A VAE leaves Laplace sources up to 0.05, and gamma sources up to 0.07."""
 
 
-def are_shown(trials: ChartTrials, chart: Chart, vae: SurfaceFit) -> bool:
-    """Where the surface's ends leave it open, light tails or a failure of the `vae` decide."""
-    if not _ABRUPT < chart["stretch"] < _LONG_TAILED:
-        return chart["stretch"] <= _ABRUPT
+def are_shown(trials: ChartTrials, chart: Chart, vae: SurfaceFit, ordered: bool) -> bool:
+    """Whether the `vae` has failed or, unless the rows are `ordered`, the surface looks like a box.
+
+    Sensors that saturate make a box of Gaussian sources too. Time order tells those apart, and a
+    rig's settings as well, on any surface that is not folded.
+    """
+    if chart["stretch"] > _LONG_TAILED:
+        return False
     x = trials.sample
-    rough = variational.rough_coordinates(x, chart["u"].shape[1], trials.components)
-    latents = restored(vae, trials.channels).encode(x).detach()
-    sources = variational.unmixed(latents, generator())
-    return (
-        _tails(rough) < _LIGHT_TAILS
-        or _unexplained(chart["u"], sources) > _FOLDED
-        or float(box.dependence(sources)) > _DEPENDENT
-    )
+    sources = variational.unmixed(restored(vae, trials.channels).encode(x).detach(), generator())
+    if _unexplained(chart["u"], sources) > _FOLDED or box.dependence(sources) > _DEPENDENT:
+        return True
+    rough = variational.rough_coordinates(x, sources.shape[1], trials.components)
+    return not ordered and (chart["stretch"] < _ABRUPT or _tails(rough) < _LIGHT_TAILS)
 
 
 def _tails(z: Tensor) -> float:

@@ -5,7 +5,7 @@ the result, so sending it the saved results again brings it back to where it was
 """
 
 from collections.abc import Callable, Generator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,16 +52,22 @@ class SurfaceSearch:
         max_depth: The most that a surface may count for.
         components: The channels are principal components, and not the table's columns.
         prior: The prior that the user named, or `auto`.
+        is_ordered: Tells whether the flow will have an order of the rows to go by.
 
     Attributes:
         bent: The plane was kept, although the rows bend away from it.
-        chart: The one that gave the chosen surface its coordinates, if any did.
+        on_whole_chart: If a chart was chosen, this teaches its surface the held-out rows too.
         findings: Plain values for the run's summary.
         counts: The evidence for each number of latents that was tried.
     """
 
     def __init__(
-        self, x: dict[str, Tensor], max_depth: int, components: bool, prior: Spec = "auto"
+        self,
+        x: dict[str, Tensor],
+        max_depth: int,
+        components: bool,
+        prior: Spec = "auto",
+        is_ordered: Callable[[], bool] = lambda: False,
     ) -> None:
         self.trials = Trials(x, components, prior == "laplace")
         self.components = components
@@ -73,13 +79,10 @@ class SurfaceSearch:
             self.most = 0
         self.may_have_limits = prior == "auto" or registry.build("priors", prior).has_limits
         self.bent = False
-        self.chart: choice.Chart | None = None
+        self.on_whole_chart: Callable[[SurfaceFit], SurfaceFit] | None = None
+        self.is_ordered = is_ordered
         self.findings: dict[str, Any] = {}
         self.counts: list[dict[str, Any]] = []
-
-    @cached_property
-    def chart_trials(self) -> ChartTrials:
-        return ChartTrials(self.trials)
 
     def fresh(self, k: int, counting: bool) -> Plan:
         """For `k` sources. If `counting`, that many suit a plane, and a curve may need fewer."""
@@ -110,6 +113,7 @@ class SurfaceSearch:
     def _curved(self, k: int, limit: int | None) -> Attempt:
         """The best curved surface, if it beats a plane. With a `limit`, choose `k` up to that."""
         probe = None
+        counted = limit is not None
         if limit is not None:
             probe = yield self._probe(k, self.max_depth)
             probe = yield from self._count(probe, min(limit, self.most))
@@ -117,16 +121,14 @@ class SurfaceSearch:
                 return None  # Any rows lie near a surface with so little room around it.
         simple, linear = yield from self._rivals(self.trials, k)
         probe = yield from self._best_kind(probe or (yield self._probe(k, self.max_depth)), linear)
-        # A post-nonlinear surface cannot fold, and its own form fixes its sources.
-        if k <= choice.MOST_SOURCES and self.may_have_limits and probe["layout"]["depth"] > 1:
-            chart = yield Job("unfolding the surface", partial(self.chart_trials.chart, k))
-            look = partial(limits.are_shown, self.chart_trials, chart, probe)
-            if (yield Job("looking for limits", look)):
-                return (yield from self._charted(chart))
+        if charted := (yield from self._charted(probe)):
+            yield from self._check_spare(probe, counted)
+            return charted
         probe = yield from self._restart(probe)
         if score((yield _noise(self.trials, probe))) <= score(linear):
             return simple if simple["layout"]["depth"] else None
-        final = yield from self._to_the_end(probe, counted=limit is not None)
+        yield from self._check_spare(probe, counted)
+        final = yield from self._to_the_end(probe)
         return self._confirmed((yield _noise(self.trials, final)), linear)
 
     def _rivals(self, trials: Trials, k: int) -> Generator[Job, Any, tuple[SurfaceFit, SurfaceFit]]:
@@ -149,23 +151,37 @@ class SurfaceSearch:
             probe = max(simpler, probe, key=partial(score, plane=linear))
         return probe
 
-    def _charted(self, chart: choice.Chart) -> Attempt:
-        """The surface on `chart`, if it beats a plane."""
-        trials = self.chart_trials
-        _, linear = yield from self._rivals(trials, chart["u"].shape[1])
+    def _charted(self, probe: SurfaceFit) -> Attempt:
+        """The surface on the best chart, if the sources have limits and it beats a plane."""
+        k = probe["layout"]["sources"]
+        # A post-nonlinear surface cannot fold, and its own form fixes its sources.
+        if k > choice.MOST_SOURCES or not self.may_have_limits or probe["layout"]["depth"] < 2:
+            return None
+        trials = ChartTrials(self.trials, k)
+        chart = yield Job("unfolding the surface", partial(trials.chart, k))
+        look = partial(limits.are_shown, trials, chart, probe, self.is_ordered())
+        if not (yield Job("looking for limits", look)):
+            return None
+        _, linear = yield from self._rivals(trials, k)
         fit = yield Job("fitting the surface (chart)", partial(trials.charted, chart))
-        final = self._confirmed((yield _noise(trials, fit)), linear)
-        self.chart = chart if final else None
+        if final := self._confirmed((yield _noise(trials, fit)), linear):
+            self.on_whole_chart = partial(trials.on_whole_chart, chart=chart)
+        else:
+            self.findings = {}
         return final
 
-    def _to_the_end(self, probe: SurfaceFit, counted: bool) -> Plan:
+    def _check_spare(self, probe: SurfaceFit, counted: bool) -> Generator[Job, Any, None]:
+        """Note if a number of sources that the user gave is too high."""
+        k = probe["layout"]["sources"]
+        if not counted and k > 1:
+            fewer = yield self._probe(k - 1, probe["layout"]["depth"])
+            if held_out(fewer) > held_out(probe):
+                self.findings["spare_sources"] = True
+
+    def _to_the_end(self, probe: SurfaceFit) -> Plan:
         """`probe`, trained for longer."""
         k = probe["layout"]["sources"]
         depth = probe["layout"]["depth"]
-        if not counted and k > 1:
-            fewer = yield self._probe(k - 1, depth)
-            if held_out(fewer) > held_out(probe):
-                self.findings["spare_sources"] = True
         job = partial(self.trials.curved, k, depth, settings.SURFACE_STEPS, probe)
         final = yield Job(f"fitting the surface ({KINDS[depth]})", job)
         return max(final, probe, key=held_out)  # It may have memorised.

@@ -15,7 +15,7 @@ from nica_lightning.layers.rows import Rows
 from nica_lightning.observations import validation_start
 from nica_lightning.search import settings
 from nica_lightning.search.base import Solver
-from nica_lightning.search.choice import Choices
+from nica_lightning.search.choice import Choices, shows_order
 from nica_lightning.search.fisher import FisherSolver
 from nica_lightning.search.ranks import Ranks
 from nica_lightning.search.surfaces.plan import Job, SurfaceSearch
@@ -66,7 +66,9 @@ class SurfaceSolver(Solver):
     def resume(self, progress: dict[str, Any]) -> None:
         self.progress = progress
         self.flow = None
-        self.search = SurfaceSearch(self.x, self.max_depth, self.components, self.choices.prior)
+        self.search = SurfaceSearch(
+            self.x, self.max_depth, self.components, self.choices.prior, self._is_ordered
+        )
         if progress["earlier"] is not None:
             self.plan = self.search.continued(progress["earlier"])
         else:
@@ -87,8 +89,7 @@ class SurfaceSolver(Solver):
     def advance(self) -> None:
         if self.flow is None:
             done = self.progress["done"]
-            with seeded(self.progress["seed"] + len(done)):
-                done.append(self.ranks.decide(self.job.run))
+            done.append(self._on_first_rank(self.job.run))
             self._tell(done[-1])
             if self.flow is None and len(done) == 1:  # A fit that is stopped has a linear model.
                 self._flow_on(self.search.plane(self.progress["k"])).advance()
@@ -102,16 +103,28 @@ class SurfaceSolver(Solver):
         flow = self.flow
         if self.surface is not None:
             x = torch.cat(list(_searched(self.rows).values()))
-            with seeded(self.progress["seed"] + len(self.progress["done"])):
-                moved = self.ranks.decide(partial(self._under_the_flow, self.surface, x))
+            moved = self._on_first_rank(partial(self._under_the_flow, self.surface, x))
             flow = self._flow_on(moved)
         flow.finish()
+
+    def _on_first_rank(self, work: Callable[[], Any]) -> Any:
+        """Surfaces are trained in float32, although `64-true` changes torch's default."""
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            with seeded(self.progress["seed"] + len(self.progress["done"])):
+                return self.ranks.decide(work)
+        finally:
+            torch.set_default_dtype(default)
+
+    def _is_ordered(self) -> bool:
+        return self.choices.time and shows_order(self.rows["train"])
 
     def _under_the_flow(self, surface: Surface, x: torch.Tensor) -> SurfaceFit:
         flow = copy.deepcopy(self.density).to(x).requires_grad_(False)
         found = described(surface)
-        if self.search.chart is not None:
-            found = self.search.chart_trials.on_whole_chart(found, self.search.chart)
+        if self.search.on_whole_chart is not None:
+            found = self.search.on_whole_chart(found)
         return followed(found, x, flow=flow.log_prob)
 
     def findings(self) -> dict[str, Any]:
@@ -139,9 +152,7 @@ class SurfaceSolver(Solver):
         if k < like.shape[1] or self.components:
             self.surface = restored(found, like.shape[1]).to(like.device)
             rows = {name: _mapped(self.surface.encode, part) for name, part in rows.items()}
-            # The order in which a rig was scanned would only turn a chart's axes.
-            time = choices.time and not self.surface.charted
-            choices = replace(choices, blurred=not self.surface.exact, time=time)
+            choices = replace(choices, blurred=not self.surface.exact)
         if k != self.density.sources:
             with seeded(0), drawing():
                 names = self.density.network_name, self.density.activation
@@ -160,7 +171,7 @@ class SurfaceSolver(Solver):
 def _searched(rows: dict[str, Rows]) -> dict[str, torch.Tensor]:
     """The rows on which surfaces are fitted and compared, in random order for training."""
     some = {name: part.thinned(settings.SURFACE_ROWS).cpu() for name, part in rows.items()}
-    x = {name: part.x for name, part in without_ties(some).items()}
+    x = {name: part.x.float() for name, part in without_ties(some).items()}
     if len(x["val"]) == 0:
         x["train"], x["val"] = x["train"].tensor_split([validation_start(len(x["train"]))])
     order = torch.randperm(len(x["train"]), generator=torch.Generator().manual_seed(0))

@@ -12,7 +12,7 @@ from nica_lightning.flow.surfaces.curved import LATENT_DEVIATION, Curved
 from nica_lightning.flow.surfaces.kinds import CLOSED_FORM, build_surface
 from nica_lightning.observations import validation_start
 from nica_lightning.search import settings
-from nica_lightning.search.charts import choice
+from nica_lightning.search.charts import choice, graph
 from nica_lightning.search.stretches import by_stretch
 from nica_lightning.search.surfaces import evidence, variational
 
@@ -98,10 +98,11 @@ class ChartTrials(Trials):
     rows. Test rows train no network until the fit is finished.
     """
 
-    def __init__(self, whole: Trials) -> None:
+    def __init__(self, whole: Trials, k: int) -> None:
         rows = torch.cat([whole.known, whole.x["test"]])
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
         order = order[: choice.MOST_ROWS]
+        order = order[~graph.at_rest((rows[order] / whole.unit).double().numpy(), k)]
         self.sample = rows[order]
         known = (order < len(whole.known)).nonzero()[:, 0]
         self.training, validating = known.tensor_split([validation_start(len(known))])
