@@ -160,6 +160,21 @@ def test_a_surface_of_closed_form_needs_only_its_registration(monkeypatch):
     assert isinstance(restored(found, 3), Ring)
 
 
+@pytest.mark.parametrize(("k", "counting", "bent"), [(2, False, True), (4, True, False)])
+def test_only_a_plane_that_the_rows_bend_from_rules_out_blocks(k, counting, bent, monkeypatch):
+    def no_curve(*arguments):
+        yield from ()
+
+    monkeypatch.setattr(SurfaceSearch, "_curved", no_curve)
+    rng = np.random.default_rng(0)
+    x = np.tanh(rng.laplace(size=(900, 2)) @ rng.normal(size=(2, 4)))
+    x = torch.tensor(x + 0.02 * rng.normal(size=x.shape)).float()
+    rows = dict(zip(["train", "val", "test"], x.split([600, 150, 150]), strict=True))
+    search = SurfaceSearch(rows, 2, False)
+    chosen(search.fresh(k, counting))
+    assert search.bent == bent
+
+
 @given(st.lists(st.floats(-3, 3), min_size=4, max_size=4))
 def test_restarts_go_on_while_they_gain_and_never_end_clearly_lower(scores):
     first, *later = scores

@@ -99,7 +99,7 @@ class SurfaceSearch:
             gain, error = mean_gain(bent, [0.0] * len(bent))
             if gain > max(settings.LEAST_BENDING, 2 * error):
                 curved = yield from self._curved(guess, k if counting else None)
-                self.bent = curved is None
+                self.bent = curved is None and guess == k
                 return curved or flat
         return flat
 
