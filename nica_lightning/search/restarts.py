@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 MOST_RESTARTS = 3
-"""Nearly all of the gain comes from the first two."""
+"""A bound on the time, since each attempt costs about as much as the first fit."""
 
 Candidate = TypeVar("Candidate")
 Attempts = Generator[Any, Any, Candidate]

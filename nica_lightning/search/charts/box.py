@@ -12,6 +12,8 @@ from nica_lightning.search.linear import whitened
 _DEPENDENCE_DEGREE = 4
 _TURNS, _SWEEPS = 18, 3
 """Angles that are tried for a pair of axes, 5° apart; and rounds over the pairs."""
+_SMOOTH_DEGREE = 4
+"""Enough to follow a warp of the box or a low overtone, and too little to fit noise."""
 _RIDGE = 1e-4
 
 
@@ -62,6 +64,13 @@ def regression(features: Tensor, y: Tensor) -> Tensor:
     """The weights `(..., terms, d)` of `y`, `(n, d)`, on nearly orthonormal `features`."""
     gram = features.mT @ features / len(y) + _RIDGE * torch.eye(features.shape[-1])
     return torch.linalg.solve(gram, features.mT @ y / len(y))
+
+
+def unexplained(y: Tensor, z: Tensor) -> Tensor:
+    """The variance `(d,)` that polynomials of the ranks of `z` leave in each column of `y`."""
+    chosen = terms(z.shape[1], lambda term: sum(term) <= _SMOOTH_DEGREE, _SMOOTH_DEGREE)
+    features = basis(ranks(z), chosen)
+    return (y - features @ regression(features, y)).var(0)
 
 
 def misfit(features: Tensor, y: Tensor, floor: float) -> Tensor:

@@ -18,7 +18,7 @@ _SIZE = 2.0
 """The deviation of the first geodesic coordinate; about that of the channels' first component."""
 _LINEAR, _LINEAR_SIZE = 5, 0.3
 """So many principal components join the smooth functions, for rows that fall into clusters."""
-_NEW_SHARE, _HARMONIC_DEGREE = 0.4, 4
+_NEW_SHARE = 0.4
 """An eigenvector is a new coordinate if polynomials of the earlier ones leave this much of it."""
 
 
@@ -81,10 +81,7 @@ def _without_overtones(harmonics: Tensor, k: int) -> Tensor:
     for j in range(1, harmonics.shape[1]):
         if len(chosen) == k:
             break
-        terms = box.terms(len(chosen), lambda term: sum(term) <= _HARMONIC_DEGREE, _HARMONIC_DEGREE)
-        features = box.basis(box.ranks(harmonics[:, chosen]), terms)
-        new = harmonics[:, [j]]
-        if (new - features @ box.regression(features, new)).var() > _NEW_SHARE:
+        if box.unexplained(harmonics[:, [j]], harmonics[:, chosen]) > _NEW_SHARE:
             chosen.append(j)
     others = [j for j in range(harmonics.shape[1]) if j not in chosen]
     return harmonics[:, [*chosen, *others][:k]]

@@ -18,7 +18,7 @@ _ABRUPT, _LONG_TAILED = 1.4, 2.8
 """Of `stretch`. Saturated Laplace sources give 1.8 and more, and a magnet near its sensors 2.6."""
 _LIGHT_TAILS = 0.9
 """Most rigs have up to 0.85, and most Laplace mixtures 1 and more."""
-_FOLDED, _FOLD_DEGREE = 0.15, 4
+_FOLDED = 0.15
 """The share of a chart's axis that polynomials of the latents leave. Without a fold, under 0.07."""
 _DEPENDENT = 0.08
 """A VAE leaves Laplace sources up to 0.05, and gamma sources up to 0.07."""
@@ -34,7 +34,8 @@ def are_shown(trials: ChartTrials, chart: Chart, vae: SurfaceFit, ordered: bool)
         return False
     x = trials.sample
     sources = variational.unmixed(restored(vae, trials.channels).encode(x).detach(), generator())
-    if _unexplained(chart["u"], sources) > _FOLDED or box.dependence(sources) > _DEPENDENT:
+    unexplained = box.unexplained(chart["u"], sources) / chart["u"].var(0)
+    if unexplained.max() > _FOLDED or box.dependence(sources) > _DEPENDENT:
         return True
     rough = variational.rough_coordinates(x, sources.shape[1], trials.components)
     return not ordered and (chart["stretch"] < _ABRUPT or _tails(rough) < _LIGHT_TAILS)
@@ -44,9 +45,3 @@ def _tails(z: Tensor) -> float:
     """Mardia's kurtosis, over a Gaussian's."""
     k = z.shape[1]
     return float(whitened(z)[0].square().sum(1).square().mean()) / (k * (k + 2))
-
-
-def _unexplained(u: Tensor, z: Tensor) -> float:
-    terms = box.terms(z.shape[1], lambda term: sum(term) <= _FOLD_DEGREE, _FOLD_DEGREE)
-    features = box.basis(box.ranks(z), terms)
-    return float(((u - features @ box.regression(features, u)).var(0) / u.var(0)).max())
