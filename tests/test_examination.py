@@ -168,3 +168,18 @@ def test_a_charts_sources_are_told_apart_by_their_limits():
     s = np.random.default_rng(0).uniform(size=(2000, 2))
     found = verdict_on(s, mixing="chart")
     assert [(each["reliable"], each["evidence"]) for each in found] == [(True, ["limits"])] * 2
+
+
+def test_a_chart_may_be_slightly_bent_and_has_no_purity():
+    s = np.random.default_rng(0).uniform(-1, 1, size=(4000, 2))
+    s[:, 0] += 0.3 * (1 - s[:, 0] ** 2) * s[:, 1]
+    residual = np.array([[0.1, 0.1], [1, 1]])
+    for mixing, reliable in (("chart", True), ("other", False)):
+        found = verdict_on(s, mixing=mixing, residual=residual)
+        assert [each["reliable"] for each in found] == [reliable] * 2
+
+
+def test_a_flow_that_has_failed_must_show_each_source_to_be_free():
+    s = np.random.default_rng(0).laplace(size=(400, 2))
+    assert all(each["reliable"] for each in verdict_on(s, mixing="other"))
+    assert not any(each["reliable"] for each in verdict_on(s, mixing="failed"))

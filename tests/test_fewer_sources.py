@@ -21,7 +21,7 @@ from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.flow import Flow
 from nica_lightning.search import settings, wider
 from nica_lightning.search.settings import LATENT_GAIN
-from nica_lightning.trust.baselines import gaussianised_fastica
+from nica_lightning.training.baselines import gaussianised_fastica
 
 CURVED = shlex.split(
     "fit --config synthetic.yaml --data.mixing A --data.n_sources 2 --data.n_channels 8 "

@@ -9,7 +9,7 @@ import pytest
 from scipy.signal import lfilter
 
 from nica_lightning.metrics.mcc import mcc
-from nica_lightning.trust.baselines import gaussianised_fastica
+from nica_lightning.training.baselines import gaussianised_fastica
 
 pytest.importorskip("picard")
 with pytest.MonkeyPatch.context() as patch:

@@ -19,8 +19,8 @@ from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.models.vae import VAE
+from nica_lightning.training.baselines import fastica
 from nica_lightning.training.fit import fit
-from nica_lightning.trust.baselines import fastica
 
 ROWS = Synthetic("A", 2, 300).read().values
 ONES = torch.ones(5)

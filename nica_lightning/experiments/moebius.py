@@ -14,8 +14,8 @@ from nica_lightning.flow.contrast import jacobian
 from nica_lightning.metrics.geometric import amari_distance
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.report.oct import amari_figure
+from nica_lightning.training.baselines import BASELINES
 from nica_lightning.training.fit import fit
-from nica_lightning.trust.baselines import BASELINES
 
 CONFIG = "paper/moebius.yaml"
 FLOWS: dict[str, dict[str, Any]] = {

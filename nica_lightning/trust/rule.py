@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.linalg import orth, svdvals
@@ -16,6 +16,7 @@ from nica_lightning.metrics.independence import normal_scores, standardised
 from nica_lightning.metrics.mcc import match
 from nica_lightning.trust.sample import Sample
 from nica_lightning.trust.ties import (
+    CHART_LIMIT,
     CONFIRMED,
     JOINT_LIMIT,
     LINK,
@@ -24,6 +25,7 @@ from nica_lightning.trust.ties import (
     VALUE_LIMIT,
     WIDEST_VALUE_LIMIT,
     Independence,
+    Mixing,
     explained_by_distortion,
 )
 
@@ -37,6 +39,7 @@ LIMITS = {
     "turn_level": evidence.TURN_LEVEL,
     "value": VALUE_LIMIT,
     "widest_value": WIDEST_VALUE_LIMIT,
+    "chart_value": CHART_LIMIT,
     "size": SIZE_LIMIT,
     "joint": JOINT_LIMIT,
     "link": LINK,
@@ -55,7 +58,6 @@ _EXCUSED = f"; tied, but Gaussianise + FastICA finds it at over {CONFIRMED} with
 _SPARE = "a spare latent, which is unused or was not unmixed"
 
 Facts = dict[str, Any]
-Mixing = Literal["linear", "orthogonal", "chart", "other"]
 
 
 def judge(
@@ -74,14 +76,12 @@ def judge(
         rounds: For each round, the sources of a fit to the first half and of one to the second.
         dynamics: What the model uses of `spectrum`, `variance` and `labels`.
         residual: Each source's `purity` and `clarity`, if there are fewer sources than columns.
-        mixing: What the model takes the mixing for; `orthogonal` is an OCT, and a `chart` has
-            sources with limits.
         rivals: For some words that describe a rival model, each source's likeness to its version.
     """
     k = own.shape[1]
     pairs = [[_aligned(half, own) for half in halves] for halves in rounds]
     purity, clarity = np.ones((2, k)) if residual is None else residual
-    independence = Independence(own, sample, dynamics, clarity)
+    independence = Independence(own, sample, dynamics, clarity, mixing)
     shared = independence.shared_sizes()
     ties = independence.ties()
     votes = [_told_apart(pair, sample, dynamics, shared) for pair in pairs]
@@ -105,7 +105,7 @@ def judge(
             _UNSTABLE: stability < STABLE,
             _likeness(i, alike, shaped, names): alike[i].any(),
             f"tied to other sources, {ties.figure(i)}": ties.tied[i] and not excused[i],
-            _BLEND: shaped[i] and purity[i] < STABLE,
+            _BLEND: told["shape"][i, i] and purity[i] < STABLE,
             _NOISY: clarity[i] < CLEAR,
             _NO_OCT: misfit,
         }

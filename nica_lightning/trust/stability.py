@@ -21,8 +21,9 @@ from nica_lightning.search.settings import STRETCHES
 from nica_lightning.search.stretches import clear_gain
 from nica_lightning.trust.refits import WHOLE, Refitter
 from nica_lightning.trust.residual import residual_checks
-from nica_lightning.trust.rule import LIMITS, STABLE, Mixing, judge, spare
+from nica_lightning.trust.rule import LIMITS, STABLE, judge, spare
 from nica_lightning.trust.sample import Sample, given_labels, sources_on
+from nica_lightning.trust.ties import Mixing
 
 MOST_REFITS = 100
 _FEWEST_TESTED_ROWS, _MOST_TESTED_ROWS, _MOST_TESTED_SOURCES = 30, 5000, 50
@@ -95,7 +96,10 @@ def _mixing(model: Model) -> Mixing:
         return "chart"
     if isinstance(model, Flow) and is_linear(model):
         return "linear"
-    return "orthogonal" if isinstance(model, OCTFlow) else "other"
+    if isinstance(model, OCTFlow):
+        return "orthogonal"
+    noiseless = isinstance(model, Flow) and not model.reduces
+    return "failed" if noiseless and "misfit" in model.summary() else "other"
 
 
 def _require_same_labelling(fitted: bool, given: bool) -> None:

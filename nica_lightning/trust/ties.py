@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from nica_lightning.metrics.independence import (
 )
 from nica_lightning.metrics.mcc import correlations
 from nica_lightning.search.dependence import residual_dependence
-from nica_lightning.trust.baselines import gaussianised_fastica
+from nica_lightning.training.baselines import gaussianised_fastica
 from nica_lightning.trust.sample import Sample, given_labels
 
 VALUE_LIMIT = 0.1
@@ -37,6 +38,11 @@ ranks. And the channels' noise moves several sources at once, which ties even ri
 JOINT_LIMIT = 0.005
 """In nats a row, the most that a source may share with any one or two others: what a correlation
 of `VALUE_LIMIT` costs. It counts only for rows without an order, whose chance level is known."""
+CHART_LIMIT = 0.3
+"""The `VALUE_LIMIT` of a chart. It is a coarse map, and one that is right at 0.98 leaves about
+this. A wrong one is forced to fill its box too, and shows in the halves instead."""
+_MARGIN = 2.0
+"""Standard errors by which a source must stay under `JOINT_LIMIT`, in a flow that has failed."""
 _LAPLACE_NEGENTROPY, _LASTING = 0.08, 0.5
 """A source comes in bursts if it is sparser than a Laplace one, and has this autocorrelation."""
 SLOW_LIMIT = 0.43
@@ -70,8 +76,15 @@ class Ties:
         if self.size[i] > SIZE_LIMIT:
             return f"which predict its size at {self.size[i]:.2f}, over {SIZE_LIMIT:.2f}"
         if self.joint[i]:
-            return f"with pairs of which it shares {self.joint[i]:.3f} nats a row"
+            return f"with pairs of which it may share {self.joint[i]:.3f} nats a row"
         return f"which predict its slow course at over {SLOW_LIMIT}"
+
+
+Mixing = Literal["linear", "orthogonal", "chart", "failed", "other"]
+"""What a model takes the mixing for: `orthogonal` is an OCT, and a `chart` has limits.
+
+`failed` is a nonlinear flow without noise, whose own check has found its sources dependent.
+"""
 
 
 class Independence:
@@ -83,8 +96,14 @@ class Independence:
     """
 
     def __init__(
-        self, sources: np.ndarray, sample: Sample, dynamics: Collection[str], clarity: np.ndarray
+        self,
+        sources: np.ndarray,
+        sample: Sample,
+        dynamics: Collection[str],
+        clarity: np.ndarray,
+        mixing: Mixing = "linear",
     ) -> None:
+        self.failed = mixing == "failed"
         self.values = given_labels(joined(sample.compared(sources)), sample.labels)
         self.errors = self.steadied = None
         self.unordered = not dynamics and sample.columns is not None
@@ -99,6 +118,8 @@ class Independence:
             errors = autoregression(sources, joined(sample.histories))[2]
             self.errors = given_labels(errors, sample.labels)
         self.limit = np.sqrt(limit**2 + 1 - clarity**2).clip(max=WIDEST_VALUE_LIMIT)
+        if mixing == "chart":
+            self.limit[:] = CHART_LIMIT
         if "variance" in dynamics:
             scale = uniform_filter1d(np.abs(self.values), _LOCAL_ROWS, axis=0)
             self.steadied = self.values / np.maximum(scale, np.finfo(float).eps)
@@ -120,15 +141,19 @@ class Independence:
         """The nats that each source shares with the others, where that is too much; else 0.
 
         A twist of the sources leaves each one's mean and size nearly unpredictable, but shows here.
+        A nonlinear flow can hide most of a twist. So once its sources are known to be dependent,
+        the burden of proof turns, and each must be shown to share little.
         """
         values = torch.from_numpy(self.values)
         k = values.shape[1]
         found = np.zeros(k)
         for i in range(k if 1 < k <= MOST_SOURCES else 0):
-            excess = residual_dependence(values[:, np.arange(k) != i], values[:, [i]])
+            nats, deviations = residual_dependence(values[:, np.arange(k) != i], values[:, [i]])
             limit = JOINT_LIMIT * (self.limit[i] / VALUE_LIMIT) ** 2
-            if excess.deviations > DEVIATIONS and excess.nats > limit:
-                found[i] = excess.nats
+            if self.failed:
+                nats += _MARGIN * nats / deviations
+            if nats > limit and (self.failed or deviations > DEVIATIONS):
+                found[i] = nats
         return found
 
     def across(self, inside: np.ndarray) -> str | None:

@@ -7,7 +7,11 @@ from scipy.stats import norm, rankdata
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
+from nica_lightning.metrics.mcc import mcc
+from nica_lightning.observations import Observations, thinned
 from nica_lightning.training.notices import quiet_lightning
+
+_MOST_ROWS = 20_000
 
 
 def fastica(x: np.ndarray, n_components: int | None = None, seed: int = 0) -> np.ndarray:
@@ -25,3 +29,14 @@ def gaussianised_fastica(
 
 
 BASELINES = {"FastICA": fastica, "Gaussianise + FastICA": gaussianised_fastica}
+SUMMARY_KEYS = dict(zip(BASELINES, ("mcc_fastica", "mcc_gaussianised_fastica"), strict=True))
+
+
+def baseline_scores(observations: Observations, k: int) -> dict[str, float]:
+    """For a summary: their MCCs with `k` components, on a table whose sources are known."""
+    if observations.sources is None or observations.are_images:
+        return {}
+    rows = thinned(np.flatnonzero(np.isfinite(observations.values).all(1)), _MOST_ROWS)
+    x = observations.values[rows]
+    true = observations.sources[rows]
+    return {key: mcc(BASELINES[name](x, k), true) for name, key in SUMMARY_KEYS.items()}
