@@ -14,11 +14,11 @@ RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision
 COPY pyproject.toml README.md LICENSE /src/
 COPY configs /src/configs
 COPY nica_lightning /src/nica_lightning
-RUN pip install --no-cache-dir "/src[signals,tiff]"
+RUN pip install --no-cache-dir "/src[pretrained,signals,tiff]"
 
 # Open to any user, since Compose runs the image as the owner of the host's folders.
 RUN useradd --uid 1000 nica && install -d -m 1777 /home/nica /cache /work
-ENV HOME=/home/nica USER=nica NICA_CACHE_DIR=/cache
+ENV HOME=/home/nica USER=nica NICA_CACHE_DIR=/cache HF_HOME=/cache/huggingface
 USER 1000
 WORKDIR /work
 

@@ -30,6 +30,12 @@ def test_the_files_that_the_image_copies_build_the_package(tmp_path):
     assert any(name.endswith("/LICENSE") for name in names)
 
 
+def test_the_image_has_the_extras_that_the_packaged_configs_need():
+    (extras,) = re.findall(r"/src\[(.*)\]", (ROOT / "docker/Dockerfile").read_text())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert set(extras.split(",")) == project["optional-dependencies"].keys() - {"dev", "bench"}
+
+
 def test_a_container_that_gets_the_key_gets_its_server():
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
     for service in services.values():

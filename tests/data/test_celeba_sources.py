@@ -2,7 +2,10 @@
 
 import hashlib
 import io
+import threading
 import zipfile
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import gdown
@@ -13,10 +16,13 @@ from PIL import Image
 from pyarrow import parquet
 from torchvision import datasets
 
+from nica_lightning._support.cache import cache_dir
 from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.data.celeba import CelebA
+from nica_lightning.data.celeba import archive as archives
 
 ARCHIVE, ATTRIBUTES = "img_align_celeba.zip", "list_attr_celeba.txt"
+DOWNLOAD = gdown.download
 NAMES = [f"{i:06}.jpg" for i in range(1, 7)]
 SHADES, PARTITIONS = [10, 20, 30, 40, 50, 60], [0, 0, 0, 0, 1, 2]
 SPLIT = {"train": [0, 1, 2, 3], "val": [4], "test": [5]}
@@ -99,6 +105,44 @@ def test_a_failed_download_leaves_nothing(sent, tmp_path, drive):
     with pytest.raises(NicaError, match=r"downloading it failed.*\n.*Hugging Face"):
         loaded(tmp_path / "data")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_download_that_stalls_is_given_up_and_later_resumed(tmp_path, drive, monkeypatch):
+    """The real client, against a local server that stops sending half way."""
+    asked, go_on, half = [], threading.Event(), 2**19  # The client writes in pieces of that size.
+    body = bytes(2 * half) + drive[ARCHIVE]
+    listed = [(ARCHIVE, hashlib.md5(body).hexdigest(), ARCHIVE)]
+
+    class Stalling(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", len(body) - start)
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(body[start:] if go_on.is_set() else body[:half])
+            go_on.wait()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Stalling) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{ARCHIVE}"
+        monkeypatch.setattr(
+            gdown, "download", lambda id, **more: DOWNLOAD(url, use_cookies=False, **more)
+        )
+        monkeypatch.setattr(datasets.CelebA, "file_list", listed)
+        monkeypatch.setattr(archives, "_TIMEOUT", 1)
+        monkeypatch.setattr(archives, "_RETRIES", 0)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(NicaError, match="downloading it failed"):
+            loaded(tmp_path / "data")
+        go_on.set()
+        assert not (tmp_path / "data").exists()
+        with pytest.warns(NicaWarning):  # The lists are not served.
+            assert shades(loaded(tmp_path / "data")) == SHADES
+        server.shutdown()
+    assert asked[-1] == half
+    assert not [*tmp_path.rglob("*.part"), *cache_dir().rglob("*.part")]
 
 
 def test_an_interrupted_unzip_of_a_download_goes_on(tmp_path, drive, monkeypatch):

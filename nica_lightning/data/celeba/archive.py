@@ -1,25 +1,30 @@
 """Fetching CelebA from Google Drive, and unpacking its archive of images."""
 
+import shutil
 import zipfile
 import zlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
 from nica_lightning._support.atomic import replacing
-from nica_lightning._support.errors import NicaError, warn
+from nica_lightning._support.cache import cache_dir
+from nica_lightning._support.errors import NicaError, require, warn
 
 HOME = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 ARCHIVE = "img_align_celeba.zip"
 _LISTS = ("list_attr_celeba.txt", "list_eval_partition.txt")
+_TIMEOUT, _RETRIES = 30, 3
+"""Seconds without a byte, after which a connection is given up; and how often another is made."""
 
 
 def download(folder: Path) -> None:
     """Fetch those of the archive and the two lists that `folder` lacks.
 
-    Only the archive is needed. If it cannot be had, no file or folder is left behind.
+    Only the archive is needed. If it cannot be had, nothing is left behind in `folder`.
     """
     new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
@@ -44,13 +49,29 @@ def reason(error: Exception) -> str:
 
 
 def _fetch(path: Path) -> None:
+    """The bytes gather in the cache, so that a later run goes on where this one was cut off."""
+    import gdown
     from torchvision.datasets import CelebA, utils
 
     if path.exists():
         return
     ((file_id, md5),) = (entry[:2] for entry in CelebA.file_list if entry[2] == path.name)
-    with replacing(path) as partial:  # Over its quota, Drive may send a page in the file's place.
-        utils.download_file_from_google_drive(file_id, partial.parent, partial.name, md5)
+    gathering = cache_dir() / "downloads" / path.name
+    gathering.mkdir(parents=True, exist_ok=True)
+    whole = gathering / path.name
+    with FileLock(gathering.with_suffix(".lock")):  # Another run may be fetching the same file.
+        if path.exists():
+            return
+        gdown.download(
+            id=file_id, output=str(whole), resume=True, timeout=_TIMEOUT, retries=_RETRIES
+        )
+        # Over its quota, Drive may send a page in the file's place.
+        is_sound = utils.check_md5(whole, md5)
+        if is_sound:
+            with replacing(path) as partial:
+                shutil.move(whole, partial)
+        shutil.rmtree(gathering)
+    require(is_sound, f"what came is not {path.name}")
 
 
 def left_to_unpack(archive: Path, folder: Path) -> list[str]:
