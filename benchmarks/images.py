@@ -1,4 +1,4 @@
-"""The image configs, on generated spots with known factors and on CelebA, beside PCA + FastICA."""
+"""The image configs, on generated images with known factors and on CelebA, beside FastICA."""
 
 import tempfile
 from functools import partial
@@ -11,6 +11,7 @@ from part import FIRST_SEED, Part, Task, means
 
 from nica_lightning.data.blobs import Blobs, draw_blob
 from nica_lightning.data.images import Images
+from nica_lightning.data.sprites import Sprites
 from nica_lightning.experiments.celeba import score_linear
 from nica_lightning.experiments.recipes import Recipe
 from nica_lightning.experiments.runner import markdown
@@ -24,6 +25,10 @@ FIRST_SPOTS = FIRST_SEED + 3
 
 def blobs(seed, folder):
     return Blobs(seed=seed)
+
+
+def sprites(seed, folder):
+    return Sprites(seed=seed)
 
 
 def spots(k, side, n, distribution, seed, folder):
@@ -51,8 +56,9 @@ def factors(make, epochs, seed):
         test = data.rows["test"]
         latents = model.in_chunks(model.latents, data.observations.values, test)
         as_trained = mcc(latents, data.observations.sources[test], "spearman")
+    own = {"score": scores[OWN]["mcc_spearman"], "seconds": seconds}
     return [
-        {"method": "`images.yaml`", "score": scores[OWN]["mcc_spearman"], "seconds": seconds},
+        {"method": "`images.yaml`", **own, "dci": scores[OWN]["dci"], "mig": scores[OWN]["mig"]},
         {"method": "Its latents as trained", "score": as_trained},
         {"method": "PCA + FastICA", "score": scores["PCA + FastICA"]["mcc_spearman"]},
     ]
@@ -61,6 +67,8 @@ def factors(make, epochs, seed):
 def factor_table(results):
     table, own = means(results, digits=3), results.dropna(subset="seconds").groupby("task")
     table.insert(1, "Its lowest", own["score"].min().map("{:.3f}".format))
+    for name in ("dci", "mig"):
+        table[f"Its {name.upper()}"] = own[name].mean().map("{:.2f}".format)
     table["CPU seconds"] = own["seconds"].mean().map("{:.0f}".format)
     return markdown(table.reset_index(names="Factors, side, images, epochs"))
 
@@ -91,10 +99,15 @@ def full_resolution(root, seed):
 
 
 def face_table(results):
+    groups = results.groupby(["task", "method"], sort=False)
+    auc = groups["attribute_auc"]
+    lowest = auc.min().map("{:.3f}".format).where(auc.count() > 1, "").to_numpy()
+    results = groups.mean(numeric_only=True).reset_index()
     table = pd.DataFrame({"Run": results["task"], "Sources": results["method"]})
     shown = {"mse": ("MSE", 4), "attribute_auc": ("Mean AUC", 3), "tad": ("TAD", 2)}
     for column, (name, digits) in (shown | {"seconds": ("CPU seconds", 0)}).items():
         table[name] = results[column].map(f"{{:.{digits}f}}".format, na_action="ignore").fillna("")
+    table.insert(4, "Its lowest", lowest)
     return markdown(table)
 
 
@@ -103,6 +116,7 @@ def faces(root):
     measures = {f"`{c}`": partial(attributes, c) for c in ("celeba.yaml", "celeba_pretrained.yaml")}
     measures["PCA + FastICA at full resolution"] = full_resolution
     tasks = {name: Task(partial(f, root), sets=1, needs=root) for name, f in measures.items()}
+    tasks["`celeba.yaml`"].sets = 3
     return Part(tasks, face_table, page="images.md")
 
 
@@ -112,6 +126,7 @@ def task(make, epochs, sets=1):
 
 BLOBS = Part(
     {
+        "5 uniform, 32, 10,000, 60 (`sprites`)": task(sprites, 60, sets=3),
         "5, 32, 10,000, 20 (`blobs`)": task(blobs, 20, sets=3),
         "5, 32, 10,000, 100 (`blobs`)": task(blobs, 100),
         "3, 64, 3,000, 30": task(partial(spots, 3, 64, 3000, "laplace"), 30),

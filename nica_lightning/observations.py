@@ -161,8 +161,13 @@ def usable(data: Data) -> np.ndarray:
     return np.sort(np.concatenate(list(data.rows.values())))
 
 
-def probe_rows(data: Data) -> np.ndarray:
+def probe_index(data: Data) -> np.ndarray:
     """A table's usable rows or the training images; an even share, where they are many."""
     if data.observations.are_images:
-        return data.observations.values[thinned(data.rows["train"], 4096)]
-    return data.observations.values[thinned(usable(data), 100_000)]
+        return thinned(data.rows["train"], 4096)
+    return thinned(usable(data), 100_000)
+
+
+def probe_rows(data: Data) -> np.ndarray:
+    """The values of those."""
+    return data.observations.values[probe_index(data)]

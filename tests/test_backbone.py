@@ -8,11 +8,13 @@ import pandas as pd
 import pytest
 import torch
 from tiny_backbone import save_backbone
+from torchvision.transforms.functional import normalize
 
 from nica_lightning import load
 from nica_lightning._support.errors import NicaError
+from nica_lightning._support.team import Team
 from nica_lightning.data.blobs import Blobs
-from nica_lightning.fitted import checkpoint
+from nica_lightning.fitted import checkpoint, migrations
 from nica_lightning.fitted.vae import pretrained
 from nica_lightning.fitted.vae.backbone import Backbone
 from nica_lightning.fitted.vae.pretrained import Features
@@ -50,6 +52,31 @@ def test_features_are_the_class_token_and_the_mean_patch(folder):
     torch.testing.assert_close(Backbone(str(folder), size=16)(x), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"image_processor_type": "ViTImageProcessor", "do_normalize": False}, lambda x: x / 255),
+        ({"image_processor_type": "MobileViTImageProcessor"}, lambda x: x.flip(1) / 255),
+    ],
+    ids=["not normalised", "blue first"],
+)
+def test_a_backbone_sees_what_its_own_processor_gives(settings, expected, folder):
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    x, network = torch.from_numpy(IMAGES), transformers.AutoModel.from_pretrained(folder)
+    found = Backbone(str(folder), size=16)(x)[:, :8]
+    torch.testing.assert_close(
+        found, network(expected(x)).last_hidden_state[:, 0], atol=1e-4, rtol=0
+    )
+
+    # A release fitted its weights to standardised pixels, and its checkpoints keep those.
+    stored = {"name": str(folder), "revision": None, "size": 16}
+    header = {"format": 3, "model": {"class_path": "vae"}, "structure": {"backbone": stored}}
+    migrations.checkpoint({"nica": header, "state_dict": {}})
+    standardised = normalize(x / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    then = network(standardised).last_hidden_state[:, 0]
+    torch.testing.assert_close(Backbone(**stored)(x)[:, :8], then, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 def test_other_architectures_take_grey_images_of_another_size(tmp_path, kind):
     backbone = Backbone(str(save_backbone(tmp_path / kind, kind)))
@@ -59,19 +86,26 @@ def test_other_architectures_take_grey_images_of_another_size(tmp_path, kind):
 def test_ranks_share_the_work_and_no_block_is_computed_twice(folder, cache, seen, monkeypatch):
     monkeypatch.setattr(pretrained, "_BLOCK", 3)
     features = Features(Backbone(str(folder)), IMAGES, torch.device("cpu"))
-    for rank, counts in [(1, [3, 1]), (1, [3, 1]), (0, [3, 1, 3, 3])]:
-        features.share_out(rank, 2)
-        assert seen == counts
+    other = {
+        1: features.backbone(torch.tensor(IMAGES[3:6])),
+        3: features.backbone(torch.tensor(IMAGES[9:])),
+    }
+    sent = iter([set(), [other[1].numpy()], [other[3].numpy()]])
+    seen.clear()
+    # The second rank is on another machine, so its blocks reach this one's cache by the team alone.
+    features.share_out(Team(0, 2, gather=lambda own: [own, next(sent)]))
+    features.share_out(Team())
+    assert seen == [3, 3]
     rows = np.array([0, 4, 5, 9])
     found = features.of(rows)
-    assert sum(seen) == 10
+    assert sum(seen) == 6
 
     damaged = features._path(3)
     contents = bytearray(damaged.read_bytes())
     contents[250] ^= 1
     damaged.write_bytes(contents)
     np.testing.assert_array_equal(features.of(rows), found)
-    assert sum(seen) == 13
+    assert sum(seen) == 9
     np.testing.assert_allclose(found, features.backbone(torch.tensor(IMAGES[rows])), atol=1e-5)
 
 

@@ -190,7 +190,7 @@ def test_the_choice_is_transitive_and_ignores_the_order_of_trials(fits, data):
         if winner([first, second]) is first and winner([second, third]) is second:
             assert winner([third, first]) is first
     leader, *later = data.draw(st.permutations(fits))
-    search = Search(Choices("auto", time=False, labels=0), max_depth=3)
+    search = Search(Choices("auto", time=False, labels=0, roomy=False), max_depth=3)
     search.linear = leader
     for each in (leader, *later):
         assert not list(search._offer(each))  # No size is shared, so no groups are tried.
@@ -211,7 +211,7 @@ def test_the_groups_log_slopes_sum_to_the_log_determinant():
 
 
 def test_a_deep_model_that_loses_on_the_test_rows_is_not_returned():
-    search = Search(Choices("laplace", time=False, labels=0), max_depth=1)
+    search = Search(Choices("laplace", time=False, labels=0, roomy=False), max_depth=1)
     plan = search.fresh()
     trial = next(plan)
     with pytest.raises(StopIteration) as stop:

@@ -15,12 +15,12 @@ from nica_lightning.flow.posterior import Posterior
 from nica_lightning.metrics.attributes import tad
 from nica_lightning.metrics.disentanglement import mig
 from nica_lightning.metrics.mcc import mcc
-from nica_lightning.models.flow import Flow
 from nica_lightning.models.refinement import (
-    Subspace,
+    continued,
     given_subspace,
     informative_axes,
     informative_subspace,
+    rotated,
     unmixed,
 )
 from nica_lightning.models.vae import VAE
@@ -211,17 +211,13 @@ def test_the_kl_terms_gradient_warms_up_but_the_papers_does_not():
 
 def test_a_second_step_goes_on_from_an_earlier_one_only_while_the_latents_stay():
     latents = np.random.default_rng(0).laplace(size=(400, 2)) @ [[1, 1], [0, 2]]
-
-    def step(latents, earlier=None):
-        subspace = informative_subspace(latents, np.full(2, 0.01), 2)
-        with seeded(0):
-            return unmixed(latents[:, None], subspace, max_depth=0, earlier=earlier)
-
-    first, z = step(latents), torch.tensor(latents)
-    near = step(latents + 0.01, first)
+    subspace, z = informative_subspace(latents, np.full(2, 0.01), 2), torch.tensor(latents)
+    with seeded(0):
+        first = unmixed(latents[:, None], subspace, max_depth=0)
+        near = continued(latents + 0.01, first, max_depth=0)
+    assert first.suits(latents + 0.01) and not first.suits(latents[:, ::-1])
     assert torch.equal(near.axes, first.axes)
     torch.testing.assert_close(near(z), first(z), atol=0.1, rtol=0.05)
-    assert not torch.equal(step(latents[:, ::-1], first).axes, first.axes)
 
 
 def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):
@@ -256,9 +252,9 @@ def test_a_run_writes_figures_and_attributes_and_loads_again(tmp_path):
     again = checkpoint.load_model(checkpoint.read(tmp_path))
     found = again.in_chunks(again.to_sources, blobs.values)
     np.testing.assert_allclose(found, sources[["s1", "s2", "s3"]], atol=1e-4)
-    continued = small(refine=True, max_depth=0, lr=1e-4)
-    fit(continued, data, init_from=tmp_path, seed=0, max_epochs=1)
-    later = continued.in_chunks(continued.to_sources, blobs.values)
+    going_on = small(refine=True, max_depth=0, lr=1e-4)
+    fit(going_on, data, init_from=tmp_path, seed=0, max_epochs=1)
+    later = going_on.in_chunks(going_on.to_sources, blobs.values)
     assert np.diag(np.corrcoef(found.T, later.T), 3).min() > 0.9
 
 
@@ -293,7 +289,7 @@ def test_free_latents_move_with_the_source_that_they_repeat():
 
 def test_of_too_many_directions_those_with_most_effect_are_unmixed():
     latents = np.random.default_rng(0).laplace(size=(2000, 3))
-    noise, effect = np.array([0.001, 0.01, 0.02]), lambda z: z * [0.1, 1, 1]
+    noise, effect = np.array([0.001, 0.01, 0.02]), lambda: np.diag([0.1, 1, 1])
     for given, kept in [(None, [0, 1]), (effect, [1, 2])]:
         centre, axes, count = informative_subspace(latents, noise, 2, given)
         chosen = ((latents - centre) @ axes)[:, :count]
@@ -308,7 +304,7 @@ def test_the_second_step_keeps_a_kink_unless_it_fits_clearly_worse(kinks, monkey
     latents = sources @ [[1, 1], [0, 2]]
     subspace = informative_subspace(latents, np.full(2, 0.01), 2)
     with seeded(0):
-        found = unmixed(latents[:, None], subspace, max_depth=0, kinked=True)
+        found = unmixed(latents[:, None], subspace, max_depth=0)
     assert bool(found.flow.density.prior.kinks) == kinks
     assert mcc(found(torch.tensor(latents)), sources) > 0.98
 
@@ -331,22 +327,13 @@ def test_a_faint_direction_far_below_the_others_is_not_unmixed(ratios, unmixed):
     assert informative_subspace(latents, 1 / np.array(ratios), 32).unmixed == unmixed
 
 
-def test_of_several_starts_of_a_deep_flow_the_most_likely_is_kept(monkeypatch):
-    monkeypatch.setattr("nica_lightning.models.refinement._STARTS", 3)
-    sources, likelihoods = np.random.default_rng(0).laplace(size=(1500, 2)), []
-    latents = np.arcsinh(2 * sources @ [[1, 0.6], [-0.5, 1]])
-    subspace = Subspace(np.zeros(2), np.eye(2), 2)
-    solve = Flow.solve
-
-    def scored(flow, data, start):
-        solve(flow, data, start)
-        likelihoods.append(flow.in_chunks(flow.log_prob, data.observations.values).mean())
-
-    monkeypatch.setattr(Flow, "solve", scored)
+def test_a_rotation_alone_finds_flat_and_peaked_sources_and_samples_their_scale():
+    rng = np.random.default_rng(0)
+    sources = np.c_[rng.uniform(size=2000), rng.laplace(size=(2000, 2))]
+    latents = sources @ rng.normal(size=(3, 3))
     with seeded(0):
-        kept, z = unmixed(latents[:, None], subspace, max_depth=1), torch.tensor(latents)
-    assert len(set(likelihoods)) == 3
-    assert kept.flow.log_prob((z - kept.centre) @ kept.axes).mean() == pytest.approx(
-        max(likelihoods)
-    )
-    torch.testing.assert_close(kept.inverse(kept(z)), z, atol=1e-5, rtol=0)
+        found = rotated(latents[:, None], informative_subspace(latents, np.full(3, 1e-6), 3))
+    z = torch.tensor(latents)
+    assert mcc(found(z), sources) > 0.99
+    torch.testing.assert_close(found.inverse(found(z)), z)
+    torch.testing.assert_close(found.sample(20_000).std(0), found(z).std(0), atol=0.03, rtol=0)

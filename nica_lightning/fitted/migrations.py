@@ -28,8 +28,11 @@ def checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
         return contents
     if header["model"]["class_path"] == "flow":
         _drop_ignored_settings(header["model"]["init_args"])
+    if header["model"]["class_path"] == "vae":
+        _free_second_step(header["model"]["init_args"])
     _give_plain_tails(contents["state_dict"])
     _name_surfaces(contents)
+    _keep_backbones_pixels(contents)
     for state in contents.get("callbacks", {}).values():
         if "owed" in state:
             state["metrics"] = state.pop("owed")
@@ -51,7 +54,15 @@ def config(settings: dict[str, Any]) -> dict[str, Any]:
         arguments = model.get("init_args") or {}
         if "layer" not in arguments:
             _drop_ignored_settings(arguments)
+    if isinstance(model, dict) and model.get("class_path") == "vae":
+        _free_second_step(model.get("init_args") or {})
     return settings
+
+
+def _free_second_step(arguments: dict[str, Any]) -> None:
+    """Under `laplace`, a VAE's second step chose its own prior. That is now called `auto`."""
+    if arguments.get("prior") == "laplace" and "only_rotate" not in arguments:
+        arguments["prior"] = "auto"
 
 
 def _drop_ignored_settings(arguments: dict[str, Any]) -> None:
@@ -75,6 +86,15 @@ def _name_surfaces(part: Any) -> None:
     elif isinstance(part, dict | list):
         for each in part.values() if isinstance(part, dict) else part:
             _name_surfaces(each)
+
+
+def _keep_backbones_pixels(part: Any) -> None:
+    """Whatever a backbone's processor does, the weights were fitted to standardised pixels."""
+    if isinstance(part, dict):
+        if part.keys() == {"name", "revision", "size"}:
+            part["by_processor"] = False
+        for each in part.values():
+            _keep_backbones_pixels(each)
 
 
 def _give_plain_tails(weights: dict[str, Any]) -> None:

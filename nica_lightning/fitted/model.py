@@ -97,8 +97,19 @@ class FittedModel(Part, nn.Module):
 
     def to_sources(self, x: Tensor) -> Tensor:
         """Rows to ordered and signed sources `(n, k)`."""
-        z = self.encode(x)
+        return self.arranged(self.encode(x))
+
+    def arranged(self, z: Tensor) -> Tensor:
+        """Latents in the sources' order, and with their signs."""
         return z[:, self.order] * self.sign if len(self.order) else z
+
+    def sources_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """`to_sources` of a data set's `values`, or of `values[rows]`."""
+        return self.in_chunks(self.to_sources, values, rows)
+
+    def latents_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """The same for `encode`."""
+        return self.in_chunks(self.encode, values, rows)
 
     def to_data(self, s: Tensor) -> Tensor:
         """The inverse of `to_sources`."""
@@ -114,12 +125,14 @@ class FittedModel(Part, nn.Module):
         function: Callable[[Tensor], Tensor],
         values: np.ndarray,
         rows: np.ndarray | None = None,
+        size: int | None = None,
     ) -> np.ndarray:
         """`function` of `values`, or of `values[rows]`, without holding them in memory together."""
         rows = np.arange(len(values)) if rows is None else rows
+        size = size or self.chunk_rows
         parts = []
-        for start in range(0, max(len(rows), 1), self.chunk_rows):
-            chunk = torch.from_numpy(np.array(values[rows[start : start + self.chunk_rows]]))
+        for start in range(0, max(len(rows), 1), size):
+            chunk = torch.from_numpy(np.array(values[rows[start : start + size]]))
             parts.append(function(chunk.to(self.device)).cpu().numpy())
         return np.concatenate(parts)
 

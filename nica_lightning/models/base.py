@@ -7,19 +7,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 from lightning import LightningModule
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.optim import Optimizer
 
 from nica_lightning._support.errors import require
 from nica_lightning._support.randomness import seeded
+from nica_lightning._support.team import Team
 from nica_lightning.data.base import DataModule
 from nica_lightning.data.loaders import as_batch, gathered
+from nica_lightning.data.ranks import team_of
 from nica_lightning.fitted import checkpoint, migrations
 from nica_lightning.fitted.model import FittedModel
 from nica_lightning.metrics.mcc import MCC, match
 from nica_lightning.models import examination
 from nica_lightning.models.arrangement import arrangement
-from nica_lightning.observations import Data, probe_rows, thinned, unnamed_columns
+from nica_lightning.observations import Data, probe_index, probe_rows, thinned, unnamed_columns
 from nica_lightning.registry import storable
 
 
@@ -66,7 +69,7 @@ class Model(FittedModel, LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.save_hyperparameters(storable(self.arguments))
-        # Every rank validates on every row, so there is nothing to gather.
+        # Every rank gets the figures of every row, so there is nothing to gather.
         self.pearson = MCC("pearson", sync_on_compute=False)
         self.spearman = MCC("spearman", sync_on_compute=False)
 
@@ -95,6 +98,9 @@ class Model(FittedModel, LightningModule):
         """Create the networks and the preprocessing for this data. Runs on every rank."""
         self.build({"shape": list(data.observations.values.shape[1:])})
 
+    def encode_all(self, data: Data, team: Team) -> None:
+        """Use all ranks once more after training, for what the first would then do alone."""
+
     def second_step(self, data: Data, earlier: FittedModel | None = None) -> None:
         """Fit whatever follows training, before the sources are ordered. It continues `earlier`."""
 
@@ -108,6 +114,10 @@ class Model(FittedModel, LightningModule):
     def conclude(self, data: Data, earlier: FittedModel | None = None) -> None:
         """Take the second step, and arrange the sources: as those of `earlier`, if it is given."""
         self.eval().second_step(data, earlier)
+        self.arrange(data, earlier)
+
+    def arrange(self, data: Data, earlier: FittedModel | None) -> None:
+        """What follows the second step."""
         if earlier is not None:
             self.align(data, earlier.in_chunks(earlier.to_sources, probe_rows(data)))
         self.finish(data)
@@ -135,7 +145,7 @@ class Model(FittedModel, LightningModule):
         used = self.sources_in_use
 
         def sources(rows: np.ndarray) -> np.ndarray:
-            return np.nan_to_num(self.in_chunks(self.to_sources, values, rows)[:, :used])
+            return np.nan_to_num(self.sources_of(values, rows)[:, :used])
 
         parts = (data.rows["test"], data.rows["train"])
         if data.observations.are_images:
@@ -159,7 +169,8 @@ class Model(FittedModel, LightningModule):
         self._gathered = None
 
     def _latents(self, data: Data) -> Tensor:
-        return torch.from_numpy(self.in_chunks(self.encode, probe_rows(data))).to(self.device)
+        latents = self.latents_of(data.observations.values, probe_index(data))
+        return torch.from_numpy(latents).to(self.device)
 
     # For a subclass's hooks
 
@@ -174,6 +185,24 @@ class Model(FittedModel, LightningModule):
         scheduler = self.make_scheduler(optimizer)
         config = {"scheduler": scheduler, "monitor": getattr(scheduler, "monitor", "train_loss")}
         return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def shared(
+        self, function: Callable[..., dict[str, Tensor]], batch: dict[str, Tensor], *rows: Tensor
+    ) -> dict[str, Tensor]:
+        """`function` of a scored `batch`'s `rows`, of which each rank computes a share, in chunks.
+
+        A plain loader's batches differ between ranks, so each then computes all of its own.
+        """
+        team = team_of(self.trainer if "common" in batch else None)
+        own = [each.tensor_split(team.size)[team.rank] for each in rows]
+        chunks = zip(*(each.split(self.chunk_rows) for each in own), strict=True)
+        parts = [function(*chunk) for chunk in chunks if len(chunk[0])]
+        if team.size > 1:
+            shares = team.gather(apply_to_collection(parts, Tensor, Tensor.cpu))
+            parts = [part for share in shares for part in share]
+        return {
+            name: torch.cat([part[name] for part in parts]).to(self.device) for name in parts[0]
+        }
 
     def log_mcc(self, stage: str, latents: Tensor, batch: dict[str, Tensor]) -> None:
         """Log `{stage}_mcc` and `{stage}_mcc_spearman`, if the batch has the true sources."""
@@ -248,4 +277,4 @@ class Model(FittedModel, LightningModule):
             checkpoint.restore(self, migrations.checkpoint(contents))
 
     def predict_step(self, batch: dict[str, Tensor], batch_idx: int = 0) -> Tensor:
-        return self.to_sources(batch["x"])
+        return self.shared(lambda x: {"s": self.to_sources(x)}, batch, batch["x"])["s"]

@@ -65,6 +65,8 @@ class Flow(FittedFlow, Model):
         layer: A plug-in's layer, which the fisher solver tries as a block beside its own.
     """
 
+    widens = True
+    """Whether the wider search may follow the greedy one."""
     solver: Solver | None = None
     _saved: dict[str, Any] | None = None
 
@@ -87,7 +89,8 @@ class Flow(FittedFlow, Model):
         time = self.dynamics == "auto" or (self.dynamics is None and self.prior == "auto")
         labels = 1 + max(int(part.label.max()) for part in rows.values() if len(part))
         named = None if self.dynamics in ("auto", "none") else self.dynamics
-        choices = Choices(self.prior, time, labels if labels > 1 else 0, named, self.layer)
+        labels = labels if labels > 1 else 0
+        choices = Choices(self.prior, time, labels, named, self.layer, roomy=self.widens)
         most = 0 if self.network == "linear" else self.max_depth
         common = (self.density, rows, ranks, seed, self.continued, choices, most)
         counting = self.n_components == "auto" and not self.continued
@@ -320,8 +323,9 @@ class Flow(FittedFlow, Model):
     def evaluate(self, stage: str, batch: dict[str, Tensor]) -> None:
         """Log `{stage}_loss`, the negative log-likelihood of a row, and the other figures."""
         x = batch["x"]
-        log_prob = self.log_prob(x, quick=self.solver is not None)
-        self.log(f"{stage}_loss", -log_prob.mean(), batch_size=len(x))
+        quick = self.solver is not None
+        loss = self.shared(lambda x: {"loss": -self.log_prob(x, quick=quick)}, batch, x)["loss"]
+        self.log(f"{stage}_loss", loss.mean(), batch_size=len(x))
         if "s" in batch:
             self.log_mcc(stage, self.encode(x), batch)
 

@@ -1,20 +1,25 @@
 """A VAE's second step: a flow on the directions of its latent space that carry information."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.linalg import eigh
 from scipy.stats import ortho_group
+from torch import Tensor
 
 from nica_lightning._support.errors import warn
 from nica_lightning._support.randomness import drawing
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.fitted.flow import FittedFlow
 from nica_lightning.fitted.vae.refinement import Refinement
+from nica_lightning.fitted.vae.unfolding import Unfolding
 from nica_lightning.models.flow import Flow
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, thinned
+from nica_lightning.registry import Spec
+from nica_lightning.search.linear import fastica
 from nica_lightning.search.surfaces.preparation import ROWS_PER_SOURCE
 
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
@@ -23,6 +28,9 @@ that the encoder has bent; dozens describe dependent parts, which a deep flow wo
 _STARTS = 8
 """For a deep flow on so few directions. About half of its fits end with two sources still mixed,
 at a slightly lower likelihood."""
+_MOST_NONLINEAR_ROWS = 10_000
+"""A bound on the time of those starts."""
+_GAUSSIAN_LOG_COSH = 0.374567
 _FAINT = 10
 """A direction whose ratio of signal to noise is below this, and this many times below the one
 before, mostly corrects the others. It is nearly a function of them, which misleads a flow."""
@@ -43,21 +51,20 @@ def informative_subspace(
     latents: np.ndarray,
     noise: np.ndarray,
     most: int,
-    effect: Callable[[np.ndarray], np.ndarray] | None = None,
+    effects: Callable[[], np.ndarray] | None = None,
 ) -> Subspace:
     """At `most` so many of the `informative_axes`, down to the first that is faint.
 
-    Where there are more, an `effect` of `(n, k)` latents chooses among them: they are turned to
-    the principal axes of the change in it between one deviation below the centre and one above.
+    Where there are more, `effects` chooses among them. It gives the `(k, features)` covariances of
+    the latents with what matters, and the directions that explain most of that come first.
     """
     centre = latents.mean(0)
     (axes, active) = informative_axes(latents, noise)
     ratios = ((latents @ axes).var(0) / (noise @ axes**2))[:active]
     faint = np.flatnonzero(ratios[2:] < np.minimum(ratios[1:-1] / _FAINT, _FAINT))
     active = 2 + int(faint[0]) if len(faint) else active
-    if effect is not None and active > most:
-        steps = np.linalg.inv(axes)[:active]
-        changes = (effect(centre + steps) - effect(centre - steps)).astype(np.float64)
+    if effects is not None and active > most:
+        changes = axes[:, :active].T @ effects()
         axes[:, :active] = axes[:, :active] @ eigh(changes @ changes.T)[1][:, ::-1]
     return Subspace(centre, axes, min(active, most))
 
@@ -77,78 +84,118 @@ def given_subspace(latents: np.ndarray, noise: np.ndarray, given: int) -> Subspa
 
 
 def unmixed(
-    latents: np.ndarray,
+    views: np.ndarray,
     subspace: Subspace,
     *,
+    prior: Spec = "auto",
     max_depth: int | None = None,
-    kinked: bool = False,
-    earlier: Refinement | None = None,
+    unfolding: Unfolding | None = None,
+    flaw: Callable[[Refinement], float] | None = None,
 ) -> Refinement | None:
-    """Unmix the `subspace` of latents `(images, views, k)`.
+    """Unmix the `subspace` of latents `(images, views, k)`, or its `unfolding`.
 
-    If the flow chooses a smooth prior, a `kinked` one is fitted too, and kept unless it is clearly
-    worse. An `earlier` refinement goes on while it suits, since a new one may find other sources.
+    Of several starts, the one with the least `flaw` is kept, or else the most likely. If `auto`
+    chooses a smooth prior, a kinked one is fitted too, and kept unless it is clearly worse.
     """
     # An image stays next to its mirror image, so that the flow holds out both or neither.
-    images = len(latents)
-    latents = latents.reshape(-1, latents.shape[-1])
     centre, axes, active = subspace
-    if active < 2:
-        warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
+    if not _can_be_unmixed(len(views), active):
         return None
-    if active > most_sources(images):
-        warn(f"{images} images are too few to unmix {active} latents, so they stay as trained.")
-        return None
-    start = None
-    if earlier is not None and earlier.active == active and earlier.suits(latents):
-        centre = earlier.centre.numpy()
-        axes = earlier.axes.numpy()
-        start = earlier.flow
     if max_depth is None:
         max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
-    centred = latents - centre
-    best = _trial(centred, axes, active, Flow(max_depth=max_depth, dynamics="none"), start)
-    # A planar block is the best of many starts already.
-    greedy = best.flow.density.depth and "planar_block" not in best.flow.summary()
-    if start is None and greedy and active <= _MOST_NONLINEAR:
+    if max_depth:
+        views = thinned(views, _MOST_NONLINEAR_ROWS // views.shape[1])
+    latents = torch.tensor(views.reshape(-1, views.shape[-1]))
+
+    def trial(axes: np.ndarray, prior: Spec, max_depth: int) -> _Trial:
+        u = (latents - torch.tensor(centre)) @ torch.tensor(axes)
+        u = unfolding(u) if unfolding else u
+        rows = u[:, :active].numpy()
+        flow = _solved(rows, prior, max_depth)
+        with drawing():
+            found = Refinement(torch.tensor(centre), torch.tensor(axes), u.std(0), flow, unfolding)
+        loss = flaw(found) if flaw else -float(flow.in_chunks(flow.log_prob, rows).mean())
+        return _Trial(loss - _KINK_PRICE * active * bool(flow.density.prior.kinks), found)
+
+    if not unfolding:
+        axes = axes.copy()
+        axes[:, :active] = _whitened(latents.numpy(), axes[:, :active])
+    trials = [trial(axes, prior, max_depth)]
+    if max_depth and active <= _MOST_NONLINEAR and (flaw or trials[0].found.flow.density.depth):
         for seed in range(1, _STARTS):
             turned = axes.copy()
             turned[:, :active] = axes[:, :active] @ ortho_group.rvs(active, random_state=seed)
-            other = _trial(centred, turned, active, Flow(max_depth=max_depth, dynamics="none"))
-            best = max(best, other, key=lambda trial: trial.score(kinked))
-    if start is None and kinked and not best.flow.density.prior.kinks:
-        flow = Flow("learned_kinked", max_depth=best.flow.density.depth, dynamics="none")
-        other = _trial(centred, best.axes, active, flow)
-        best = max(best, other, key=lambda trial: trial.score(kinked))
-    spread = torch.tensor((latents @ best.axes).std(0))
+            trials.append(trial(turned, prior, max_depth))
+    best = min(trials, key=lambda each: each.loss).found
+    if prior == "auto" and not (unfolding or best.flow.density.prior.kinks):
+        trials.append(trial(best.axes.numpy(), "learned_kinked", best.flow.density.depth))
+    return min(trials, key=lambda each: each.loss).found
+
+
+def rotated(views: np.ndarray, subspace: Subspace) -> Refinement | None:
+    """The same by FastICA alone, whose contrast takes no notice of skew. No density is fitted."""
+    if not _can_be_unmixed(len(views), subspace.unmixed):
+        return None
+    centre, axes, active = subspace
+    centred = views.reshape(-1, views.shape[-1]) - centre
+    axes = axes.copy()
+    white = _whitened(centred, axes[:, :active])
+    z = torch.tensor(centred @ white)
+    starts = (torch.tensor(ortho_group.rvs(active, random_state=seed)) for seed in range(_STARTS))
+    turns = [fastica(z, start).T for start in starts]
+    axes[:, :active] = white @ max(turns, key=lambda turn: _contrast(z @ turn)).numpy()
+    flow = FittedFlow()
     with drawing():
-        return Refinement(torch.tensor(centre), torch.tensor(best.axes), spread, best.flow)
+        flow.build(
+            {"shape": [active], "kept": active, "sources": active, "prior": "gaussian", "depth": 0}
+        )
+        spread = torch.tensor((centred @ axes).std(0))
+        return Refinement(torch.tensor(centre), torch.tensor(axes), spread, flow.double())
+
+
+def _contrast(s: Tensor) -> float:
+    """FastICA's own: `Σᵢ (E log cosh sᵢ − E log cosh ν)²`, for a standard normal `ν`."""
+    return float((s.cosh().log().mean(0) - _GAUSSIAN_LOG_COSH).square().sum())
+
+
+def _can_be_unmixed(images: int, active: int) -> bool:
+    if active < 2:
+        warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
+    elif active > most_sources(images):
+        warn(f"{images} images are too few to unmix {active} latents, so they stay as trained.")
+    return 2 <= active <= most_sources(images)
+
+
+def continued(latents: np.ndarray, earlier: Refinement, max_depth: int | None) -> Refinement:
+    """`earlier`, with its flow moved to these `(n, k)` latents."""
+    u = earlier.inputs(torch.tensor(latents.copy()))
+    most = _NONLINEAR_DEPTH if max_depth is None else max_depth
+    flow = _solved(u[:, : earlier.active].numpy(), "auto", most, earlier.flow)
+    with drawing():
+        return Refinement(earlier.centre, earlier.axes, u.std(0), flow, deepcopy(earlier.unfolding))
 
 
 class _Trial(NamedTuple):
-    """A `flow` on some `axes`, and its log-likelihood for each source.
+    """Rotations of the rows have determinant ±1, so the likelihoods of their flows compare."""
 
-    Rotations of the rows have determinant ±1, so their likelihoods compare.
-    """
-
-    flow: Flow
-    axes: np.ndarray
-    likelihood: float
-
-    def score(self, kinked: bool) -> float:
-        has_kink = bool(self.flow.density.prior.kinks)
-        return self.likelihood + (_KINK_PRICE if kinked and has_kink else 0.0)
+    loss: float
+    found: Refinement
 
 
-def _trial(
-    centred: np.ndarray, axes: np.ndarray, active: int, flow: Flow, start: FittedFlow | None = None
-) -> _Trial:
-    rows = centred @ axes[:, :active]
+def _whitened(latents: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """The nearest `axes` along which `latents` are uncorrelated, and of unit variance."""
+    variances, turn = eigh(np.cov((latents @ axes).T))
+    return axes @ (turn / np.sqrt(variances)) @ turn.T
+
+
+def _solved(rows: np.ndarray, prior: Spec, depth: int, start: FittedFlow | None = None) -> Flow:
     # The order of images means nothing, so no row is another's neighbour.
     table = InMemory(Observations(rows, breaks=np.arange(1, len(rows))), na_values=[])
     table.setup()
+    flow = Flow(prior, max_depth=depth, dynamics="none")
+    flow.widens = False  # A planar block takes twenty times as long, and ends in spurious sources.
     flow.solve(table, start)
-    return _Trial(flow, axes, float(flow.in_chunks(flow.log_prob, rows).mean()) / active)
+    return flow
 
 
 def most_sources(images: int) -> int:

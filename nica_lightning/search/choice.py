@@ -38,7 +38,7 @@ class Choices:
         blurred: The rows are a VAE's latents, so their shapes are not quite the sources' own.
         plain: The search has ruled out a learned prior.
         eventful: Some source is at rest between rare, large events.
-        roomy: The rows and the depth suffice for the wider search.
+        roomy: The wider search is allowed, and the rows and the depth suffice for it.
     """
 
     prior: Spec
@@ -49,7 +49,7 @@ class Choices:
     blurred: bool = False
     plain: bool = False
     eventful: bool = False
-    roomy: bool = False
+    roomy: bool = True
 
     @property
     def free(self) -> bool:

@@ -65,7 +65,7 @@ class FisherSolver(Solver):
             max_depth = 0
         super().__init__(density, rows, ranks)
         roomy = wider.has_room(len(rows["train"]), density.sources, max_depth)
-        self.choices = replace(choices, roomy=roomy)
+        self.choices = replace(choices, roomy=choices.roomy and roomy)
         self.max_depth = max_depth
         self.work = copy.deepcopy(density)
         train = rows["train"]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -31,22 +32,31 @@ class Backbone:
         name: A name on Hugging Face, or a local folder.
         revision: The commit, or the checksum of the folder's files. By default the present one.
         size: The side to which images are resized; by default 1.5 times theirs, in whole patches.
+        by_processor: Pixels get the values that its own image processor gives them. Otherwise, as
+            in the checkpoints of formats up to 3, they are only standardised.
     """
 
-    def __init__(self, name: str, revision: str | None = None, size: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        size: int | None = None,
+        by_processor: bool = True,
+    ) -> None:
         if revision is None and Path(name).expanduser().is_dir():
             name = str(Path(name).expanduser().absolute())
         self.name = name
         self.size = size
+        self.by_processor = by_processor
         self.revision = revision or self._locate(None)[1]
-        self._loaded: tuple[Any, dict[str, Any]] | None = None
+        self._loaded: tuple[Any, Tensor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loaded": None}
 
     def identity(self) -> dict[str, Any]:
         """The arguments that give the same features again."""
-        return {"name": self.name, "revision": self.revision, "size": self.size}
+        return {name: getattr(self, name) for name in ("name", "revision", "size", "by_processor")}
 
     def release(self) -> None:
         """Free its memory until it is next used."""
@@ -61,20 +71,17 @@ class Backbone:
         """
         self._loaded = self._loaded or self._load()
         network = self._loaded[0].to(x.device)
-        settings = self._loaded[1]
+        colours = self._loaded[1].to(x.device)[..., None, None]
         patch = getattr(network.config, "patch_size", 1)
         patch = patch if isinstance(patch, int) else patch[0]
         side = self.size or patch * math.ceil(_ENLARGEMENT * x.shape[-1] / patch)
-        mean, deviation = (
-            torch.tensor(settings[key], device=x.device).reshape(-1, 1, 1) for key in _IMAGENET
-        )
         flexible = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         options = {"interpolate_pos_encoding": True} if flexible else {}
         features = []
         for some in x.split(max(1, _PIXELS_AT_ONCE // side**2)):
             pixels = F.interpolate(some.float() / 255, (side, side), mode="bicubic", antialias=True)
             with torch.autocast(x.device.type, enabled=False), self._explained("run on images"):
-                pixels = (pixels.expand(-1, 3, -1, -1) - mean) / deviation
+                pixels = colours[0] + (pixels[:, :, None] * (colours[1:] - colours[0])).sum(1)
                 h = network(pixel_values=pixels, **options).last_hidden_state
             features.append(
                 h.mean((2, 3)) if h.ndim == 4 else torch.cat([h[:, 0], h[:, 1:].mean(1)], 1)
@@ -105,7 +112,7 @@ class Backbone:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return folder, digest.hexdigest()[:40]
 
-    def _load(self) -> tuple[Any, dict[str, Any]]:
+    def _load(self) -> tuple[Any, Tensor]:
         folder, revision = self._locate(self.revision)
         require(
             revision == self.revision,
@@ -122,11 +129,29 @@ class Backbone:
                 attn_implementation="eager",
                 dtype=torch.float32,
             )
-            preprocessing = folder / "preprocessor_config.json"
-            given = json.loads(preprocessing.read_bytes()) if preprocessing.exists() else {}
+            colours = self._colours(folder)
         network = getattr(network, "vision_model", network)  # CLIP's, beside its text model.
         network.config.mask_ratio = 0.0  # A masked autoencoder would hide most patches.
-        return network.eval(), {key: given.get(key) or usual for key, usual in _IMAGENET.items()}
+        return network.eval(), colours
+
+    def _colours(self, folder: Path) -> Tensor:
+        """`(4, 3)`: what the network is to see of black, red, green and blue.
+
+        Processors rescale, standardise and swap channels in many ways. All are affine, so these
+        four colours tell the whole.
+        """
+        from transformers import AutoImageProcessor
+
+        colours = torch.cat([torch.zeros(1, 3), torch.eye(3)])
+        settings = folder / "preprocessor_config.json"
+        if settings.exists() and self.by_processor:
+            processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+            plain = [Image.new("RGB", (64, 64), tuple(c)) for c in (255 * colours).int().tolist()]
+            seen = processor(images=plain, return_tensors="pt")["pixel_values"].float()
+            return seen[..., seen.shape[-2] // 2, seen.shape[-1] // 2]
+        given = json.loads(settings.read_bytes()) if settings.exists() else {}
+        mean, deviation = (torch.tensor(given.get(key) or x) for key, x in _IMAGENET.items())
+        return (colours - mean) / deviation
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """The VAE as plain torch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,11 +15,28 @@ from nica_lightning.fitted.vae.refinement import Refinement
 from nica_lightning.fitted.vae.theory import features_theory, latents_theory
 from nica_lightning.flow.autoencoder import Autoencoder
 from nica_lightning.flow.posterior import Posterior
-from nica_lightning.flow.theory import Theory
+from nica_lightning.flow.theory import BOX_CORNERS, Theory
 from nica_lightning.registry import Spec
 
 _MOST_LATENTS = 4096
 """The second step decomposes their covariance, at the cube of their number."""
+_CHUNK = 8192
+"""Latents are small, and go through the second step so many at once."""
+
+
+class Encoded(NamedTuple):
+    """What the trained encoder makes of a data set, for all that follows training.
+
+    Attributes:
+        latents: Those of all `images`, `(n, k)`.
+        views: Those of some training images, in each form that training showed: `(·, views, k)`.
+        noise: Each latent's mean posterior variance among those.
+    """
+
+    images: np.ndarray
+    latents: np.ndarray
+    views: np.ndarray
+    noise: np.ndarray
 
 
 class FittedVAE(FittedModel):
@@ -30,7 +48,7 @@ class FittedVAE(FittedModel):
 
     def __init__(
         self,
-        prior: Spec = "laplace",
+        prior: Spec = "auto",
         activation: Spec = "swish",
         network: str = "patch",
         n_components: int = 64,
@@ -55,6 +73,7 @@ class FittedVAE(FittedModel):
         backbone: str | None = None,
         backbone_size: int | None = None,
         free_latents: int = 64,
+        only_rotate: bool = False,
     ) -> None:
         super().__init__()
         kind = registry.resolve("networks", network)
@@ -80,7 +99,7 @@ class FittedVAE(FittedModel):
         require(lr_decay is None or 0 < lr_decay <= 1, "lr_decay must be above 0 and at most 1.")
         require(focus is None or focus > 0, f"focus must be positive or null, not {focus}.")
         require(max_refined > 1, "max_refined must be 2 or more. Or set --model.refine false.")
-        self.prior = registry.build("priors", prior)
+        self.prior = registry.build("priors", "laplace" if prior == "auto" else prior)
         # The encoder infers these. A backbone's latents are given, and come before them.
         self.inferred = n_components if backbone is None else free_latents
         self.prior.resize(self.inferred)
@@ -99,6 +118,7 @@ class FittedVAE(FittedModel):
         self.backbone = backbone
         self.backbone_size = backbone_size
         self.refine = refine
+        self.only_rotates = only_rotate and prior == "auto"
         self.max_refined = max_refined
         self.max_depth = max_depth
         self.lr = lr
@@ -108,6 +128,7 @@ class FittedVAE(FittedModel):
         self.compiles = compile
         self.refinement: Refinement | None = None
         self.pretrained: Pretrained | None = None
+        self.encoded: Encoded | None = None
 
     # Building
 
@@ -136,12 +157,15 @@ class FittedVAE(FittedModel):
             layout=self.layout,
         )
         flow = structure.get("refinement")
-        self.refinement = Refinement.empty(k, flow) if flow else None
+        self.refinement = Refinement.empty(k, flow, structure.get("unfolded")) if flow else None
         self.findings = dict(structure.get("findings", {}))
 
     def structure(self) -> dict[str, Any]:
         flow = self.refinement.flow.structure() if self.refinement else None
-        structure = {"shape": list(self.net.shape), "refinement": flow, "findings": self.findings}
+        structure: dict[str, Any] = {"shape": list(self.net.shape), "refinement": flow}
+        structure["findings"] = self.findings
+        if self.refinement and self.refinement.unfolding:
+            structure["unfolded"] = self.refinement.unfolding.width
         return structure | ({"pretrained": self.pretrained.structure()} if self.pretrained else {})
 
     @property
@@ -169,7 +193,20 @@ class FittedVAE(FittedModel):
         return torch.cat([self.pretrained(x), z], dim=1) if self.pretrained else z
 
     def encode(self, x: Tensor) -> Tensor:
-        z = self.latents(x)
+        return self._refined(self.latents(x))
+
+    def sources_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        if self.encoded is None or self.encoded.images is not values:
+            return super().sources_of(values, rows)
+        latents = self.encoded.latents
+        return self.in_chunks(lambda z: self.arranged(self._refined(z)), latents, rows, _CHUNK)
+
+    def latents_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        if self.encoded is None or self.encoded.images is not values:
+            return super().latents_of(values, rows)
+        return self.in_chunks(self._refined, self.encoded.latents, rows, _CHUNK)
+
+    def _refined(self, z: Tensor) -> Tensor:
         return self.refinement(z).float() if self.refinement else z
 
     def decode(self, z: Tensor) -> Tensor:
@@ -185,6 +222,11 @@ class FittedVAE(FittedModel):
     def theory(self) -> Theory:
         if "collapsed" in self.findings:
             return Theory("no guarantee", "its latents have collapsed")
+        if self.refinement and self.refinement.unfolding:
+            return BOX_CORNERS
+        if self.refinement and self.only_rotates:
+            reason = "FastICA turned the latents, and no prior was fitted to the result"
+            return Theory("no guarantee", reason)
         flow = self.refinement.flow if self.refinement else None
         if self.pretrained:
             theory = features_theory(flow)
@@ -203,4 +245,6 @@ class FittedVAE(FittedModel):
             return super().summary()
         flow = self.refinement.flow.summary()
         chosen = {f"refinement_{name}": flow[name] for name in ("depth", "prior")}
+        if self.refinement.unfolding:
+            chosen["unfolded_latents"] = self.refinement.unfolding.width
         return {**self.findings, "refined_sources": self.refinement.active, **chosen}

@@ -52,11 +52,6 @@ class Pixels(nn.Module):
         """One of `views` for each image, chosen by `uniform`, `(b,)`."""
         return torch.where(uniform[:, None, None, None] < 0.5, x.flip(3), x) if self.flip else x
 
-    def salient(self, decoded: Tensor) -> Tensor:
-        """What the settings say matters in images, `(b, C·H·W)`: the focus, and not the side."""
-        image = torch.stack(self.views(decoded.float())).mean(0)
-        return (image if self.emphasis is None else image * self.emphasis).flatten(1)
-
     def errors(self, decoded: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's reconstruction loss, and its plain MSE for pixels in [0, 1]; both `(b,)`."""
         # With so few channels, pooling is quicker plane by plane.

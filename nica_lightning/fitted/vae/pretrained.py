@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from nica_lightning._support.atomic import replacing
 from nica_lightning._support.cache import cache_dir, mark_used, remove_unused
 from nica_lightning._support.errors import require
+from nica_lightning._support.team import Team
 from nica_lightning.fitted.vae.backbone import Backbone
 
 _BLOCK = 256
@@ -39,18 +41,22 @@ class Features:
         self.starts = range(0, len(images), _BLOCK)
         self.keys = [image_key(image) for image in images]
 
-    def share_out(self, rank: int, ranks: int) -> None:
-        """Compute the share of the missing blocks that falls to one of so many `ranks`."""
-        missing = [start for start in self.starts[rank::ranks] if not self._path(start).exists()]
-        if missing:
+    def share_out(self, team: Team) -> None:
+        """Fill the cache of each of the `team`'s machines. Each block is computed only once."""
+        lacking = {start for start in self.starts if not self._path(start).exists()}
+        missing = sorted(set().union(*team.gather(lacking)))
+        if lacking and team.leads_node:
             remove_unused(self._path(0).parent)
+        blocks = zip(missing, team.map(partial(map, self._block), missing, 1), strict=True)
         console = Console(stderr=True)
-        hidden = rank > 0 or len(missing) < 2
-        for start in track(missing, "Computing features", console=console, disable=hidden):
-            self._block(start)
+        hidden = team.rank > 0 or len(missing) < 2
+        title = "Computing features"
+        for start, block in track(blocks, title, len(missing), console=console, disable=hidden):
+            if not self._path(start).exists():
+                self._store(start, block)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        """Block after block. One that is damaged, or on another node's disk, is computed here."""
+        """Block after block. One that is damaged is computed again."""
         return map(self._block, self.starts)
 
     def of(self, rows: np.ndarray) -> np.ndarray:
@@ -60,7 +66,7 @@ class Features:
         )
 
     def _path(self, start: int) -> Path:
-        settings = json.dumps([self.backbone.revision, self.backbone.size, self.images.shape[1:]])
+        settings = json.dumps([self.backbone.identity() | {"name": None}, self.images.shape[1:]])
         digest = hashlib.sha256(b"".join([settings.encode(), *self.keys[start : start + _BLOCK]]))
         return cache_dir() / "features" / f"{digest.hexdigest()[:32]}.npz"
 
@@ -73,9 +79,12 @@ class Features:
             return features
         images = torch.from_numpy(np.array(self.images[start : start + _BLOCK]))
         features = self.backbone(images.to(self.device)).cpu().numpy()
-        with replacing(path) as partial:
-            np.savez(partial, features=features)
+        self._store(start, features)
         return features
+
+    def _store(self, start: int, features: np.ndarray) -> None:
+        with replacing(self._path(start)) as draft:
+            np.savez(draft, features=features)
 
 
 def image_key(image: np.ndarray) -> bytes:

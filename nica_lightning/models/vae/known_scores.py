@@ -14,7 +14,7 @@ class KnownScores(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        # Every rank validates on every row, so there is nothing to gather.
+        # Every rank gets the latents of every row, so there is nothing to gather.
         self.mig = MIG(sync_on_compute=False)
         self.dci = DCI(sync_on_compute=False)
         self.tad = TAD(sync_on_compute=False)

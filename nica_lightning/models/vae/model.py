@@ -11,17 +11,21 @@ from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
 
 from nica_lightning._support.errors import require, warn
 from nica_lightning._support.randomness import LEAST_UNIFORM, generator
+from nica_lightning._support.team import Team
+from nica_lightning.data.ranks import team_of
 from nica_lightning.fitted.model import FittedModel
 from nica_lightning.fitted.vae.backbone import Backbone
-from nica_lightning.fitted.vae.model import FittedVAE
+from nica_lightning.fitted.vae.model import Encoded, FittedVAE
 from nica_lightning.fitted.vae.pretrained import Features, Pretrained
 from nica_lightning.models.base import Model
-from nica_lightning.models.refinement import most_sources, unmixed
+from nica_lightning.models.refinement import most_sources
 from nica_lightning.models.vae.known_scores import KnownScores
-from nica_lightning.models.vae.latents import MOST_REFINED_IMAGES, to_unmix, usage
+from nica_lightning.models.vae.latents import MOST_REFINED_IMAGES, effects, encoded, is_sound, usage
 from nica_lightning.models.vae.schedule import Schedule, kl_share
+from nica_lightning.models.vae.second_step import second_step
 from nica_lightning.observations import Data, thinned
 
+_SECOND_STEP_SETTINGS = ("prior", "max_refined", "only_rotate")
 _ACTIVE_NATS = 0.1
 """For the logged count: a latent whose mean KL is below this tells next to nothing of an image."""
 _MEAN_IMAGE_ROWS = 512
@@ -37,7 +41,9 @@ class VAE(FittedVAE, Model):
     [16, 32]
 
     Args:
-        prior: A registered prior. The posterior is Laplace, or Gaussian under `gaussian`.
+        prior: A registered prior, for training and for the second step. `auto` trains under
+            `laplace`, and lets the second step choose. The posterior is Laplace, or Gaussian under
+            `gaussian`.
         activation: A registered activation, for the hidden layers.
         network: A registered encoder and decoder. `patch` is small and quick; `paper` is the one
             of Manring and Huang.
@@ -53,7 +59,7 @@ class VAE(FittedVAE, Model):
         focus: Weight errors by a central Gaussian whose deviation is this share of half the
             image's side. It suits aligned subjects. By default all pixels count alike.
         flip: Mirror half of the training images, left to right.
-        refine: After training, unmix the informative latents with a flow.
+        refine: After training, unmix the informative latents, unless that makes them worse.
         max_refined: The most directions that it unmixes.
         max_depth: The most nonlinear blocks in that flow; 0 makes it linear ICA. By default 4 for
             up to ten directions, and else 0.
@@ -72,6 +78,8 @@ class VAE(FittedVAE, Model):
             then unmixed from its features, and the networks only learn to draw them.
         backbone_size: The side at which it sees the images. By default 1.5 times theirs.
         free_latents: With a backbone, the further latents for what its sources leave out.
+        only_rotate: Under the prior `auto`, the second step is FastICA's rotation and fits no flow.
+            On faces its sources are less independent, but follow their attributes more closely.
     """
 
     epochs = 100
@@ -107,24 +115,32 @@ class VAE(FittedVAE, Model):
 
     def _features(self, backbone: Backbone, images: np.ndarray) -> Features:
         features = Features(backbone, images, self.trainer.strategy.root_device)
-        features.share_out(self.trainer.global_rank, self.trainer.world_size)
-        self.trainer.strategy.barrier()
+        features.share_out(team_of(self.trainer))
         backbone.release()
         return features
+
+    def encode_all(self, data: Data, team: Team) -> None:
+        self.encoded = encoded(self.eval(), data, team)
+
+    def _encoded(self, data: Data) -> Encoded:
+        if self.encoded is None or self.encoded.images is not data.observations.values:
+            self.encoded = encoded(self, data, Team())
+        return self.encoded
 
     def second_step(self, data: Data, earlier: FittedModel | None = None) -> None:
         if before := getattr(earlier, "pretrained", None):  # The sources will be matched to its.
             before.remember(before.features(data.observations.values, self.device))
-        chosen = to_unmix(self, data) if self.refine else None
-        if chosen is None:
-            return
-        self.refinement = unmixed(
-            *chosen,
-            max_depth=self.max_depth,
-            kinked=bool(self.prior.kinks),
-            earlier=getattr(earlier, "refinement", None),
-        )
-        self.to(self.device)
+        if self.refine and is_sound(found := self._encoded(data)):
+            then = {} if earlier is None else earlier.arguments
+            alike = all(then.get(name) == self.arguments[name] for name in _SECOND_STEP_SETTINGS)
+            start = getattr(earlier, "refinement", None) if alike else None
+            chooser = partial(effects, self, data, found) if self.focus else None
+            self.refinement = second_step(self, found.views, found.noise, start, chooser)
+            self.to(self.device)
+
+    def release(self) -> None:
+        super().release()
+        self.encoded = None
 
     @torch.no_grad()
     def finish(self, data: Data) -> None:
@@ -140,7 +156,7 @@ class VAE(FittedVAE, Model):
                 "active_latents": self.given,
             }
         elif len(data.rows["train"]) > 1:
-            self.findings |= usage(self, data)
+            self.findings |= usage(self, data, self._encoded(data))
 
     # Training
 
@@ -183,6 +199,8 @@ class VAE(FittedVAE, Model):
             "Choose 32-true, bf16-mixed or 16-mixed.",
         )
         self.known_scores = KnownScores()
+        if self._has_datamodule:
+            self.training_data.chunked = True
         if self.pretrained and (stage == "fit" or self._has_datamodule):
             images = self.training_data.observations.values
             self.pretrained.remember(self._features(self.pretrained.backbone, images))
@@ -207,7 +225,8 @@ class VAE(FittedVAE, Model):
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
     def on_train_start(self) -> None:
-        # Both describe weights that are about to change.
+        # These describe weights that are about to change.
+        self.encoded = None
         self.refinement = None
         self.findings = {}
         if self.pretrained:
@@ -246,13 +265,18 @@ class VAE(FittedVAE, Model):
     def _split(self) -> str:
         return "test" if self.trainer.testing else "val"
 
+    def _scored_losses(self, x: Tensor, uniform: Tensor) -> dict[str, Tensor]:
+        return self.losses(x, uniform, self.pretrained(x) if self.pretrained else None)
+
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         """Log the loss and its terms. An image's noise is the same at every evaluation."""
         x = batch["x"]
         stage = self._split
-        first = int(batch["index"][0]) if self._has_datamodule else batch_idx
-        uniform = self._uniform([first], len(x))[:, :-1]
-        terms = self.losses(x, uniform, self.pretrained(x) if self.pretrained else None)
+        if "common" in batch:
+            uniform = self._noise[self._scored :][: len(x), :-1]
+        else:
+            uniform = self._uniform([batch_idx], len(x))[:, :-1]
+        terms = self.shared(self._scored_losses, batch, x, uniform)
         self._nats, self._scored = self._nats + terms["kl"].sum(0), self._scored + len(x)
         terms["kl"] = terms["kl"].sum(1)
         for name in ("loss", "reconstruction", "mse", "kl"):
@@ -265,6 +289,9 @@ class VAE(FittedVAE, Model):
     def on_validation_epoch_start(self) -> None:
         self._nats = torch.zeros(self.inferred, device=self.device)
         self._scored = 0
+        if self._has_datamodule and len(rows := self.training_data.rows[self._split]):
+            runs = np.array_split(rows, -(-len(rows) // self.training_data.batch_size))
+            self._noise = torch.cat([self._uniform([int(run[0])], len(run)) for run in runs])
 
     def on_validation_epoch_end(self) -> None:
         active = (self._nats > _ACTIVE_NATS * self._scored).sum().float()
