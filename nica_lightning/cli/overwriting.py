@@ -39,3 +39,13 @@ def require_safe(output: str, run: str, data: dict[str, Any] | None, source: str
             not (path.exists() and any(map(path.samefile, [target, *target.parents]))),
             f"--output {output} would overwrite {what}. Choose another name.",
         )
+
+
+def require_outside(output: str, runs: list[Path]) -> None:
+    """For a command that reads several run folders."""
+    target = Path(output).expanduser().resolve()
+    for path in (run / name for run in runs for name in (*_OWN, "report.html")):
+        require(
+            not (path.exists() and target.exists() and path.samefile(target)),
+            f"--output {output} would overwrite a file of the run. Choose another name.",
+        )

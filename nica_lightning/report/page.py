@@ -101,7 +101,7 @@ def render(contents: Contents) -> str:
     pictures = [
         (name, *PICTURES[name], base64.b64encode(png).decode()) for name, png in c.pictures.items()
     ]
-    page = _template().render(
+    page = template("report").render(
         c=c,
         findings=[]
         if "collapsed" in c.summary
@@ -123,12 +123,12 @@ def render(contents: Contents) -> str:
 
 
 @cache
-def _template() -> Template:
+def template(name: str) -> Template:
     loader = PackageLoader("nica_lightning", "report")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    return environment.get_template("report.html.jinja")
+    return environment.get_template(f"{name}.html.jinja")
 
 
 def _card(c: Contents, i: int) -> dict[str, Any]:
