@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,15 @@ import pandas as pd
 import pytest
 import torch
 from lightning import Callback
-from probes import seed_by_rank
-from processes import PATIENCE, Process, on_ranks, probe, succeeded
+from PIL import Image
+from probes import count_work, seed_by_rank
+from processes import PATIENCE, Process, free_port, on_ranks, probe, succeeded
 from small_runs import KINDS, TRAINING_MEANS, assert_same_end, command, history, nica, resume
 
-from nica_lightning import registry
+from nica_lightning import load, registry
+from nica_lightning._support.errors import NicaWarning
 from nica_lightning.data.blobs import Blobs
+from nica_lightning.data.images import Images
 from nica_lightning.data.synthetic import Synthetic
 from nica_lightning.fitted import checkpoint
 from nica_lightning.flow.networks import FLOW_NETWORKS
@@ -86,6 +90,38 @@ def test_a_signal_to_any_rank_stops_all_and_they_resume(kind, step, on_two, tmp_
     succeeded(on_ranks(resume(tmp_path / "run")))
     assert history(tmp_path / "run")["step"].max() > step + 1
     assert_same_end(tmp_path / "run", on_two(kind) / "two", but=TRAINING_MEANS)
+
+
+def test_the_refits_of_a_verdict_take_the_runs_devices(on_two):
+    run = on_two("fisher") / "two"
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    ranks = [Process(["stability", run], place | {"LOCAL_RANK": rank}) for rank in "01"]
+    assert "Wrote" in succeeded([rank.wait() for rank in ranks])
+    assert ranks[1].output == ""
+    shared = pd.read_csv(run / "stability.csv")
+    nica(["stability", run, "--devices", 1])
+    pd.testing.assert_frame_equal(pd.read_csv(run / "stability.csv"), shared, atol=0.01)
+
+
+def test_ranks_decode_and_encode_each_image_once_between_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("NICA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for i in range(41):
+        Image.new("L", (8, 8), 6 * i).save(f"photos/{i:02}.png")
+    Path("photos/07.png").write_bytes(b"damaged")
+    args = "fit --config images.yaml --data.root photos --data.image_size 8 --model.widths [4]"
+    args += " --model.refine false --trainer.max_epochs 1 --trainer.accelerator cpu --run_dir run"
+    assert "Skipped 1 of 41" in succeeded(on_ranks(args.split(), before=count_work))
+    first, second = (Counter(Path(f"work{rank}").read_text().split()) for rank in range(2))
+    assert (first["decoded"], second["decoded"]) == (21, 20)
+    assert second["scored"] == 3  # Of six that validate.
+    assert second["encoded"] == 20
+    data = Images("photos", 8)
+    with pytest.warns(NicaWarning, match="Skipped 1"):
+        assert data.read().values[:, 0, 0, 0].tolist() == [6 * i for i in range(41) if i != 7]
+    found = load("run").transform(data.read().values)
+    np.testing.assert_allclose(pd.read_csv("run/sources.csv", index_col=0), found, atol=1e-5)
 
 
 def test_two_slurm_nodes_outlast_one_slow_download_and_share_one_folder(tmp_path, monkeypatch):

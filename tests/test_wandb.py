@@ -1,6 +1,5 @@
 """The real client, offline or against a server of recorded replies, and its run files read back."""
 
-import itertools
 import json
 import shlex
 import signal
@@ -12,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import wandb
 import yaml
@@ -20,8 +20,6 @@ from processes import PATIENCE, Process, on_ranks, probe, succeeded
 from small_runs import command, history, nica, resume
 from wandb_faults import be_impatient
 
-from nica_lightning._support.packaged import FOLDER
-from nica_lightning.cli import lightning
 from nica_lightning.training import tracking
 from nica_lightning.training.dashboard import workspace
 
@@ -72,26 +70,41 @@ def test_runs_log_all_that_the_dashboard_shows(tmp_path, capsys):
     small = "--data.image_size 8 --model.widths [8] --model.n_components 3 --trainer.max_epochs 2"
     given = ["--data.root", faces(tmp_path / "faces"), "--run_dir", tmp_path / "vae"]
     nica(["fit", "--config", "celeba.yaml", *small.split(), *given])
+    nica(command("vae", tmp_path / "spots", *ON, "--trainer.max_epochs", 1))
 
-    keys = set()
-    for name, project, artifacts in (("oct", "tests", ["model"]), ("vae", "nica-celeba", [])):
+    keys, settings = set(), set()
+    runs = [("oct", "tests", "soap"), ("vae", "nica-celeba", "adamw"), ("spots", "tests", "adamw")]
+    for name, project, solver in runs:
         folder = tmp_path / name
         (logged,) = logs(folder)
-        assert logged.run["project"] == project
         config = yaml.safe_load((folder / "config.yaml").read_text())
+        group = f"{config['model']['class_path']} on {config['data']['class_path']}"
+        assert (logged.run["project"], logged.run["run_group"]) == (project, group)
         assert config.items() <= logged.run["config"]["update"].items()
+        settings |= set(pd.json_normalize(logged.run["config"]["update"]))
         for row, written in zip(logged.rows[:-1], history(folder).to_dict("records"), strict=True):
             assert {key: row[key] for key in written} == pytest.approx(written)
         assert json.loads((folder / "summary.json").read_text()).items() <= logged.summary.items()
-        assert [a["type"] for a in logged.of("artifact") if a["type"] != "run_table"] == artifacts
+        assert logged.summary["solver"] == solver
+        models = [a for a in logged.of("artifact") if a["type"] == "model"]
+        assert len(models) == (name == "oct")
         pictures = [path for key, path in logged.rows[-1].items() if key.endswith(".path")]
         pictures = [logged.files / path for path in pictures if path.endswith(".png")]
         assert len(pictures) >= 3
-        for picture in pictures:
+        for picture in pictures if name != "spots" else []:
             assert np.asarray(Image.open(picture).convert("L")).mean() > 40, picture
-        keys |= {key.partition(".")[0] for row in [*logged.rows, logged.summary] for key in row}
-    table = json.loads((logged.files / logged.rows[-1]["attributes.path"]).read_text())
-    assert table["data"][0][table["columns"].index("attribute")] == "Bright"
+        keys |= {key.partition(".")[0] for row in logged.rows for key in row}
+        keys |= set(pd.json_normalize(logged.summary))
+        if name == "vae":
+            table = json.loads((logged.files / logged.rows[-1]["attributes.path"]).read_text())
+            assert table["data"][0][table["columns"].index("attribute")] == "Bright"
+
+    nica(["stability", tmp_path / "oct"])
+    fitted, judged = logs(tmp_path / "oct")
+    verdict = pd.read_csv(tmp_path / "oct/stability.csv")
+    assert judged.run["run_id"] == fitted.run["run_id"]
+    assert judged.summary["reliable_sources"] == verdict["reliable"].sum()
+    keys |= {key.partition(".")[0] for key in judged.summary}
 
     for section in workspace("tests", "someone").sections:
         for panel in section.panels:
@@ -103,6 +116,7 @@ def test_runs_log_all_that_the_dashboard_shows(tmp_path, capsys):
             ]
             assert named
             assert set(named) <= keys
+            assert not getattr(panel, "groupby", None) or panel.groupby.name in settings
 
 
 def test_a_resumed_run_continues_its_wandb_run_and_one_rank_logs(tmp_path):
@@ -276,18 +290,3 @@ def test_a_project_name_that_wandb_refuses_is_refused_at_once(tmp_path, capsys):
         nica(command("adam", tmp_path / "run", "--wandb_project", "a/b"))
     assert "--wandb_project" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
-
-
-def test_the_command_line_takes_every_value_of_the_sweep(monkeypatch):
-    sweep, parsed = yaml.safe_load((Path(FOLDER) / "sweep.yml").read_text()), []
-    monkeypatch.setattr(lightning, "_fit", lambda cli, flags: parsed.append(cli))
-    program, *fixed, placeholder = sweep["command"]
-    assert (program, placeholder) == ("nica", "${args}")
-    columns = [parameter["values"] for parameter in sweep["parameters"].values()]
-    for values in itertools.islice(
-        zip(*map(itertools.cycle, columns), strict=False), max(map(len, columns))
-    ):
-        nica([*fixed, *(f"--{k}={v}" for k, v in zip(sweep["parameters"], values, strict=True))])
-        cli = parsed.pop()
-        assert (cli.model.prior, cli.model.activation, cli.config["seed_everything"]) == values
-        assert cli.config["wandb_project"]

@@ -3,17 +3,14 @@
 import shlex
 
 from nica_lightning.flow.theory import Theory
-from nica_lightning.metrics.mcc import mcc
-from nica_lightning.observations import Observations, thinned
+from nica_lightning.observations import Observations
 from nica_lightning.report.gathering import REPORT
 from nica_lightning.report.images import score_table
 from nica_lightning.report.reduction import reduction_words
 from nica_lightning.report.verdict import adequacy, choices, prior_role
+from nica_lightning.training.baselines import SUMMARY_KEYS
 from nica_lightning.training.fit import Result
 from nica_lightning.training.outputs import RECOVERY
-from nica_lightning.trust.baselines import BASELINES
-
-_MOST_BASELINE_ROWS = 20_000
 
 
 def print_result(result: Result, observations: Observations) -> None:
@@ -52,12 +49,9 @@ def print_result(result: Result, observations: Observations) -> None:
         print(score_table(summary["scores"]).to_string())
     if "mcc" in summary:
         print(f"MCC {summary['mcc']:.3f} (Spearman {summary['mcc_spearman']:.3f})")
-    if observations.sources is not None and not observations.are_images:
-        x = thinned(observations.values, _MOST_BASELINE_ROWS)
-        true = thinned(observations.sources, _MOST_BASELINE_ROWS)
-        for name, baseline in BASELINES.items():
-            found = baseline(x, summary["n_sources"])
-            print(f"MCC {mcc(found, true):.3f} for {name}")
+    for name, key in SUMMARY_KEYS.items():
+        if key in summary:
+            print(f"MCC {summary[key]:.3f} for {name}")
     assert result.folder is not None
     if (result.folder / RECOVERY).exists():
         print(f"Picture: {result.folder / RECOVERY}")

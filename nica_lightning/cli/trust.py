@@ -1,11 +1,16 @@
 """The commands that judge a run."""
 
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+from lightning.pytorch.accelerators import CUDAAccelerator
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch import distributed as dist
 
 from nica_lightning import registry
 from nica_lightning._support.atomic import replacing
@@ -33,16 +38,22 @@ _EFFORT = (
 )
 
 
-def stability(run: str, refits: int) -> None:
+def stability(run: str, refits: int, devices: int | None) -> None:
     path, fitted = _open(run)
     config = read_config(str(path / folder.CONFIG)) if (path / folder.CONFIG).is_file() else {}
     trainer = config.get("trainer") or {}
     options: dict[str, Any] = {name: trainer[name] for name in _EFFORT if name in trainer}
-    options |= _placement(trainer)
+    options |= _placement(trainer, devices)
     require_torchs_own(config)
     use_optimizers(fitted.model, config)
     torch.manual_seed(0)  # For a plug-in model that draws while it trains, as dropout does.
-    trust = assess(fitted.model, _data(path, fitted), refits, seed=0, progress=True, **options)
+    first = os.environ.get("LOCAL_RANK", "0") == "0"
+    trust = assess(fitted.model, _data(path, fitted), refits, seed=0, progress=first, **options)
+    if dist.is_initialized():
+        first = dist.get_rank() == 0
+        dist.destroy_process_group()
+    if not first:
+        return
     write_table(_as_table(trust), path / folder.STABILITY)
     with replacing(path / folder.TRUST) as draft:
         draft.write_text(json.dumps(trust, indent=2) + "\n", encoding="utf-8")
@@ -56,6 +67,10 @@ def stability(run: str, refits: int) -> None:
     if trust["linear_comparison"]:
         print(nonlinearity(fitted.model.summary() | trust["linear_comparison"]))
     print(f"Wrote {path / folder.STABILITY} and {write_report(path, fitted)}")
+    if config.get("wandb_project"):
+        from nica_lightning.training.tracking import log_verdict
+
+        log_verdict(path, config, _as_table(trust))
 
 
 def _answer(verdict: dict[str, Any]) -> str:
@@ -69,19 +84,20 @@ def _as_table(trust: dict[str, Any]) -> pd.DataFrame:
     return table.assign(group_reliable=table["group"].map(verdicts).astype("boolean"))
 
 
-def _placement(trainer: dict[str, Any]) -> dict[str, Any]:
-    """Refits keep to the CPU if the run did, or to its first GPU if this machine has that one."""
-    if trainer.get("accelerator") == "cpu":
-        return {"accelerator": "cpu"}
-    named = trainer.get("devices")
-    if isinstance(named, str) and "," in named:
-        named = [int(index) for index in named.split(",") if index.strip()]
-    if (
-        isinstance(named, list)
-        and torch.cuda.is_available()
-        and named[0] < torch.cuda.device_count()
-    ):
-        return {"devices": named[:1]}
+def _placement(trainer: dict[str, Any], devices: int | None) -> dict[str, Any]:
+    """Refits keep to the CPU if the run did, and take its devices if this machine has them."""
+    require(devices is None or devices > 0, f"--devices must be 1 or more, not {devices}.")
+    on_cpu = trainer.get("accelerator") == "cpu"
+    kind = {"accelerator": "cpu"} if on_cpu else {}
+    if devices is not None:
+        return kind | {"devices": devices}
+    named = trainer.get("devices") or 1
+    if on_cpu:
+        fits = isinstance(named, int) and named <= (os.cpu_count() or 1)
+        return kind | {"devices": named if fits else 1}
+    with suppress(MisconfigurationException):  # This machine has other GPUs, or none.
+        if named != 1 and (gpus := CUDAAccelerator.parse_devices(-1 if named == "auto" else named)):
+            return {"devices": gpus}
     return {}
 
 

@@ -7,9 +7,11 @@ from lightning import LightningDataModule
 
 from nica_lightning._support.errors import require
 from nica_lightning._support.randomness import generator
+from nica_lightning._support.team import working_as
 from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import Checks, require_few_columns
 from nica_lightning.data.conditions import coded
+from nica_lightning.data.ranks import team_of
 from nica_lightning.data.splits import contiguous_split
 from nica_lightning.fitted import migrations
 from nica_lightning.io.inputs import Input
@@ -17,7 +19,8 @@ from nica_lightning.io.tables import match_columns
 from nica_lightning.observations import Fingerprint, Observations
 from nica_lightning.registry import Part
 
-_TABLE_EVALUATION_ROWS = 8192
+_SCORED_ROWS, _SCORED_PIXELS = 8192, 2**25
+"""In one batch of a table, and of images: 2,730 of 64 × 64, enough for many devices."""
 
 
 class DataModule(Input, Part, LightningDataModule):
@@ -50,6 +53,8 @@ class DataModule(Input, Part, LightningDataModule):
     """Whether the model has `n_components`, and so takes a wide table. Set before `setup`."""
     batch_per_device = False
     """Whether a fit gives `batch_size` rows to each device, instead of sharing them out."""
+    chunked = False
+    """Whether the model scores images in chunks of its own, and so can take large batches."""
     batch_scale = 1
     """How many times `batch_size` rows make one training step. A model scales its rate by it."""
 
@@ -67,7 +72,8 @@ class DataModule(Input, Part, LightningDataModule):
     def setup(self, stage: str = "fit") -> None:
         if hasattr(self, "rows"):
             return
-        data = self.read()
+        with working_as(team_of(self.trainer)):
+            data = self.read()
         if not isinstance(data, Observations):
             data = Observations(np.asarray(data, dtype=np.float64))
         if self.fitted_columns and not data.are_images:
@@ -129,6 +135,9 @@ class DataModule(Input, Part, LightningDataModule):
         return self._whole(np.arange(len(self.observations.values)))
 
     def _whole(self, rows: np.ndarray) -> Batches:
-        """Every rank scores every row, so no figure depends on the number of devices."""
-        size = self.batch_size if self.observations.are_images else _TABLE_EVALUATION_ROWS
+        """Every rank gets every row, so no figure depends on the number of devices."""
+        size = _SCORED_ROWS
+        if self.observations.are_images:
+            large = max(_SCORED_PIXELS // self.observations.values[0].size, 1)
+            size = large if self.chunked else self.batch_size
         return Batches(self.observations, rows, size)

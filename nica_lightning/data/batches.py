@@ -18,7 +18,8 @@ class Batches:
     - `x`: the rows, float64 `(b, m)` or uint8 `(b, C, H, W)`;
     - `index`: their positions in the data set;
     - `weight`: the factor that makes DDP's mean of the ranks' mean losses the mean over rows;
-    - `s`: the true sources, where they are known.
+    - `s`: the true sources, where they are known;
+    - `common`: present if every rank gets this very batch.
 
     With a `seed`, the order is a function of the seed and the epoch alone, so a resumed run
     sees the batches that an unbroken one would. It sets `first` to the number that it has seen.
@@ -72,4 +73,6 @@ class Batches:
             }
             if self.observations.sources is not None:
                 batch["s"] = torch.from_numpy(self.observations.sources[index])
+            if self.seed is None:
+                batch["common"] = torch.tensor(True)
             yield {name: x.pin_memory() for name, x in batch.items()} if self.pinned else batch

@@ -50,9 +50,6 @@ class Drawn(ImageData):
         """The image of `(k,)` sources, uint8 `(3, side, side)`."""
         raise NotImplementedError
 
-    def prepare_data(self) -> None:
-        self.read()
-
     def read(self) -> Observations:
         sources = self.sources(np.random.default_rng(self.seed))
         size = self.framing.size

@@ -89,12 +89,8 @@ class Images(ImageData):
             given["root"] = None
         return {name: self._found.get(name, value) for name, value in given.items()}
 
-    def prepare_data(self) -> None:
-        if isinstance(self.root, str | PathLike):  # Only files are cached.
-            self._read(notify=False)
-
     def read(self) -> Observations:
-        images = self._read(notify=True)
+        images = self._read()
         if images.sources is not None:
             kept = varying(images.sources)
             images.sources = images.sources[:, kept] if kept.any() else None
@@ -104,13 +100,13 @@ class Images(ImageData):
         images.split = {part: np.sort(rows) for part, rows in split.items()}
         return images
 
-    def _read(self, notify: bool) -> Observations:
+    def _read(self) -> Observations:
         source = as_path(self.source())
         framing = self.framing
         if is_image_path(source):
-            listing = find_images(source, notify)
-            self._settle(replace(framing, span=self.span or files_span(listing, notify)))
-            images = read_images(listing, self.framing, notify)
+            listing = find_images(source)
+            self._settle(replace(framing, span=self.span or files_span(listing, notify=True)))
+            images = read_images(listing, self.framing)
             require(
                 source.is_dir() or len(images.values) > 1,
                 f"{source} is one image. Give --data.root a folder of images, a file with many "

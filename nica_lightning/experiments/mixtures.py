@@ -14,11 +14,12 @@ from nica_lightning.experiments.runner import Row, markdown, run_units
 from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, match, mcc
 from nica_lightning.report.paper import activations_figure, correlations_figure
+from nica_lightning.training.baselines import BASELINES
 from nica_lightning.training.replicas import fit_replicas
-from nica_lightning.trust.baselines import BASELINES
 
 MIXINGS = ("A", "B")
 RECIPE, DEFAULT = "paper's recipe", "default"
+_LEAK = 0.01
 _PICTURED = ("laplace", "gamma")
 
 
@@ -59,11 +60,18 @@ TABLE2 = Table(
 )
 
 
+def papers_activation(name: str) -> registry.Spec:
+    """The paper gives no leak. Its figures for LeakyReLU come out with torch's default."""
+    return {"class_path": name, "init_args": {"leak": _LEAK}} if name.startswith("leaky") else name
+
+
 def table1(output: Path, quick: bool = False) -> None:
     """Five activations under a Laplace prior, and a picture of them."""
     _run(TABLE1, output, quick)
     x = torch.linspace(-3, 3, 301)
-    built = {name: registry.build("activations", name) for name in TABLE1.published}
+    built = {
+        name: registry.build("activations", papers_activation(name)) for name in TABLE1.published
+    }
     curves = {name: (f(x).numpy(), f.analytic) for name, f in built.items()}
     activations_figure(x.numpy(), curves).savefig(output / "figure1.png")
 
@@ -111,7 +119,7 @@ def score(table: Table, output: Path, method: str, **unit: object) -> list[Row]:
     sets = [
         data_of(mixing=m, seed=seed) for m in MIXINGS for seed in range(int(str(unit["seeds"])))
     ]
-    model = config.model(activation=unit["activation"], prior=unit["prior"])
+    model = config.model(activation=papers_activation(str(unit["activation"])), prior=unit["prior"])
     flows = fit_replicas(model, sets, [data.seed for data in sets], max_epochs=unit["epochs"])
     rows = []
     for flow, data in zip(flows, sets, strict=True):

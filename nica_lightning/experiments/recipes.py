@@ -32,7 +32,7 @@ class Recipe:
 
 
 def sources_of(model: Model, data: DataModule) -> np.ndarray:
-    return model.in_chunks(model.to_sources, data.observations.values)
+    return model.sources_of(data.observations.values)
 
 
 def default_sources(data: DataModule, seed: int, **changes: Any) -> np.ndarray:

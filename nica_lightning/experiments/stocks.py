@@ -9,14 +9,14 @@ import pandas as pd
 from scipy import stats
 
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.experiments.mixtures import DEFAULT, RECIPE
+from nica_lightning.experiments.mixtures import DEFAULT, RECIPE, papers_activation
 from nica_lightning.experiments.recipes import Recipe, default_sources, sources_of
 from nica_lightning.experiments.runner import Row, markdown, run_units
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.observations import Observations
 from nica_lightning.report.paper import agreement_figure
+from nica_lightning.training.baselines import BASELINES
 from nica_lightning.training.replicas import fit_replicas
-from nica_lightning.trust.baselines import BASELINES
 
 PUBLISHED = {
     "laplace": 0.871,
@@ -77,8 +77,8 @@ def score(
     if method == RECIPE:
         config = Recipe("paper/table3.yaml")
         rows = InMemory(returns, config.data().batch_size, holdout=False)
-        piecewise_affine = {"activation": "leaky_relu"} if prior == "gaussian_mixture" else {}
-        model = config.model(prior=prior, **piecewise_affine)
+        activation = papers_activation("leaky_relu" if prior == "gaussian_mixture" else "tanh")
+        model = config.model(prior=prior, activation=activation)
         flows = fit_replicas(model, [rows] * seeds, chosen, max_epochs=epochs)
         found = [sources_of(flow, rows) for flow in flows]
     elif method == DEFAULT:

@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback
 
 from nica_lightning import registry
 from nica_lightning._support.errors import require, warn
 from nica_lightning._support.randomness import drawing, seeded
+from nica_lightning._support.team import Team
 from nica_lightning.data.base import DataModule
+from nica_lightning.data.ranks import team_of
 from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.models.base import Model
+from nica_lightning.training.baselines import baseline_scores
 from nica_lightning.training.devices import describe_devices
 from nica_lightning.training.images import ImageFigures
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.outputs import summarise, write_outputs
+from nica_lightning.training.phases import Phases
 from nica_lightning.training.position import Position
 from nica_lightning.training.preparation import Preparation
 from nica_lightning.training.processes import process_group
@@ -52,6 +56,7 @@ def fit(
     wandb_checkpoint: bool = False,
     progress: bool = False,
     announce: bool = False,
+    more_to_come: bool = False,
     **options: Any,
 ) -> Result:
     """Train `model` on `data`, in place.
@@ -67,6 +72,7 @@ def fit(
         wandb_checkpoint: Upload the finished model there too.
         progress: Show the device and a progress bar.
         announce: Print the device and the number of processes, even without a bar.
+        more_to_come: The ranks stay connected for another fit, and all get the finished model.
         options: Arguments for Lightning's `Trainer`.
     """
     saved = None
@@ -94,6 +100,7 @@ def fit(
         options["max_epochs"] = -1
 
     recorder = Recorder(run_dir, None if owned else config, numbered)
+    phases = Phases(recorder)
     tracker = None
     signals = Signals(recorder)
     callbacks: list[Callback] = [recorder]
@@ -101,7 +108,7 @@ def fit(
         # The last three, and the tracker, are `Checkpoint`s, which Lightning calls in this order
         # and only after the model has logged its epoch.
         callbacks = [ImageFigures(recorder), Position(), recorder, signals]
-    callbacks.append(Preparation())
+    callbacks += [Preparation(), phases]
     if progress and not has_own_bar(options):
         callbacks.append(ProgressBar())
     with signals.handled(), seeded(seed), ExitStack() as closing:
@@ -118,35 +125,60 @@ def fit(
         if data.batch_per_device:
             # A resumed run keeps its batch on any number of devices, or its schedule would shift.
             data.batch_scale = saved.get("batch_scale", 1) if saved else trainer.world_size
-        with process_group(trainer, recorder.advice):
+        with process_group(trainer, recorder.advice, keep=more_to_come):
             trainer.fit(model, datamodule=data, ckpt_path=ckpt_path, weights_only=True)
-        if not trainer.is_global_zero:
-            return Result({}, [], None)
-        if saved is not None and not recorder.saves:
-            checkpoint.restore(model, saved)  # Setting up to train has cleared its findings.
-        result = _conclude(trainer, recorder, model, data, earlier)
-        if tracker is not None:
-            tracker.conclude(model, data, result.summary)
+            if saved is not None and not recorder.saves:
+                checkpoint.restore(model, saved)  # Setting up to train has cleared its findings.
+            if recorder.best is not None:
+                with drawing():
+                    model.restore(recorder.best["structure"], recorder.best["weights"])
+            phases.begin("encoding")
+            model.to(trainer.strategy.root_device).encode_all(data, team_of(trainer))
+        if more_to_come:  # The others wait for the first rank, and must not outlive its failure.
+            closing.enter_context(process_group(trainer, keep=True))
+        result = Result({}, [], None)
+        if trainer.is_global_zero:
+            result = _conclude(recorder, phases, model, data, earlier)
+            if tracker is not None:
+                tracker.conclude(model, data, result.summary)
+        model.release()
+        # A model that held on to its Trainer would keep the data alive, and could not be pickled.
+        model.cpu().trainer = None
+        if more_to_come:
+            _hand_out(model, team_of(trainer))
         return result
 
 
 def _conclude(
-    trainer: Trainer, recorder: Recorder, model: Model, data: DataModule, earlier: Model | None
+    recorder: Recorder, phases: Phases, model: Model, data: DataModule, earlier: Model | None
 ) -> Result:
-    """Keep the best weights, fix the sources' order and sign, and write the results."""
-    if recorder.best is not None:
-        with drawing():
-            model.restore(recorder.best["structure"], recorder.best["weights"])
-    model.to(trainer.strategy.root_device).conclude(data, earlier)
-    model.release()
+    """On the first rank: take the second step, arrange the sources, and write the results."""
+    phases.begin("second_step")
+    model.eval().second_step(data, earlier)
+    phases.begin("scoring")
+    model.arrange(data, earlier)
+    if not data.observations.are_images:
+        model.release()  # A solver's copy of the rows would add to the peak of the memory.
     if recorder.folder is not None:
         ImageFigures(recorder).write(model, data, final=True)
-    summary = summarise(model, data, recorder.seconds)
+    summary = summarise(model, data, phases.figures())
+    if data.observations.are_images and recorder.history:
+        seen = recorder.history[-1]["step"] * len(data.rows["train"]) / len(data.train_dataloader())
+        summary["images_per_second"] = seen / max(summary["phase_seconds"]["training"], 0.001)
     if recorder.folder is not None:
+        summary |= baseline_scores(data.observations, summary["n_sources"])
+        phases.begin("writing")
         write_outputs(recorder.folder, model, data, summary)
-    # A model that held on to its Trainer would keep the data alive, and could not be pickled.
-    model.cpu().trainer = None
+        folder.write_summary(recorder.folder, summary := summary | phases.figures())
     return Result(summary, recorder.history, recorder.folder)
+
+
+def _hand_out(model: Model, team: Team) -> None:
+    """Give the other ranks the first one's model."""
+    finished = team.gather(None if team.rank else (model.structure(), model.state_dict()))[0]
+    if team.rank:
+        with seeded(0), drawing():
+            model.restore(*finished)
 
 
 def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
@@ -176,6 +208,10 @@ def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
 
 def _flags(spec: dict[str, Any]) -> dict[str, Any]:
     arguments = {f"--model.{name}": value for name, value in spec["init_args"].items()}
+    if spec["class_path"] == "vae":  # What only its second step heeds may change.
+        arguments |= {"--model.max_refined": None, "--model.only_rotate": None}
+        if arguments.get("--model.prior") == "auto":
+            arguments["--model.prior"] = "laplace"
     return {"--model": spec["class_path"], **arguments}
 
 

@@ -63,10 +63,10 @@ class ImageFigures(Callback):
         most = _FINAL_IMAGES if final else _INTERIM_IMAGES
         train = thinned(data.rows["train"], most)
         held_out = thinned(next((rows for rows in parts if len(rows)), train), most)
-        sources = model.in_chunks(model.to_sources, values, train)
+        sources = model.sources_of(values, train)
 
         shown = np.asarray(values[held_out[:24]])
-        codes = model.in_chunks(model.to_sources, shown)
+        codes = model.sources_of(shown)
         pairs = np.stack([shown, model.in_chunks(model.to_data, codes)], axis=1)
         self._picture("reconstructions", grid(pairs.reshape(-1, *shown.shape[1:]), 12))
         with suppress(NicaError):  # A plug-in prior need not define `sample`.
@@ -83,7 +83,7 @@ class ImageFigures(Callback):
 
         if not (final or attributes is not None):
             return
-        scored = model.in_chunks(model.to_sources, values, held_out)
+        scored = model.sources_of(values, held_out)
         if not any(map(len, parts)):  # Then scores of known properties would flatter every method.
             observations = Observations(values)
             attributes = None

@@ -19,6 +19,7 @@ from nica_lightning.fitted.sources import source_names
 from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
+from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations, probe_rows, thinned
 from nica_lightning.report.coordinates import MOST_POINTS, coordinates_figure
 from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
@@ -31,14 +32,22 @@ RECOVERY, COORDINATES = "figures/recovery.png", "figures/coordinates.png"
 _MOST_SCORED_ROWS, _MOST_DRAWN_VALUES = 100_000, 20_000_000
 
 
-def summarise(model: Model, data: DataModule, seconds: float) -> dict[str, Any]:
+def summarise(model: Model, data: DataModule, times: dict[str, Any]) -> dict[str, Any]:
     """The contents of `summary.json`."""
     observations = data.observations
-    summary = {"fit_seconds": seconds, "n_rows": len(observations.values), **describe(model)}
+    summary = {**times, "n_rows": len(observations.values), **describe(model)}
+    summary["solver"] = _solver(model)
     if observations.sources is not None:
         estimated, true = _estimated_and_true(model, data)
         summary |= {"mcc": mcc(estimated, true), "mcc_spearman": mcc(estimated, true, "spearman")}
     return summary | {"data_fingerprint": observations.fingerprint()}
+
+
+def _solver(model: Model) -> str:
+    """`fisher` for the default search, or else the optimiser's name in small letters."""
+    if isinstance(model, Flow) and model.by_solver:
+        return "fisher" if model.searches else "soap"
+    return "+".join(type(optimizer).__name__.lower() for optimizer in model.trainer.optimizers)
 
 
 def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str, Any]) -> None:
@@ -55,7 +64,11 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
     if model.epochs < 0 and (path / folder.LAST).exists():
         # Its last weights are its best, so both checkpoints should give the same sources.
         checkpoint.write(checkpoint.read(path / folder.LAST) | finished, path / folder.LAST)
-    sources = fitted.transform(observations)
+    if observations.are_images:  # The model knows them already.
+        found = model.sources_of(observations.values)
+        sources = pd.DataFrame(found, observations.labels, source_names(found.shape[1]))
+    else:
+        sources = fitted.transform(observations)
     write_table(sources, path / folder.SOURCES)
     if not observations.are_images:
         loadings = loadings_of(model, probe_rows(data))
@@ -111,7 +124,7 @@ def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
     """`histograms` of the sources, and their `correlations` with the best reference there is."""
     observations = data.observations
     rows = thinned(data.rows["train"], 2048 if observations.are_images else 20_000)
-    estimated = np.nan_to_num(model.in_chunks(model.to_sources, observations.values, rows))
+    estimated = np.nan_to_num(model.sources_of(observations.values, rows))
     names = source_names(estimated.shape[1])
     if observations.sources is not None:
         title = "true sources"
@@ -137,4 +150,4 @@ def _estimated_and_true(model: Model, data: DataModule) -> tuple[Any, Any]:
     observations = data.observations
     rows = thinned(np.arange(len(observations.values)), _MOST_SCORED_ROWS)
     assert observations.sources is not None
-    return model.in_chunks(model.to_sources, observations.values, rows), observations.sources[rows]
+    return model.sources_of(observations.values, rows), observations.sources[rows]

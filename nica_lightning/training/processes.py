@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy
@@ -14,14 +15,18 @@ from nica_lightning._support.errors import NicaError
 
 _SECONDS_FOR_FIRST_RANK = 5
 _WATCHDOG = logging.getLogger("lightning.fabric.strategies.launchers.subprocess_script")
+_LAUNCHERS: list[Any] = []
+"""Those of earlier fits, whose processes were kept."""
 _DIED = "A process of this job died or stopped answering."
 
 
 @contextmanager
-def process_group(trainer: Trainer, advice: Callable[[], str] = str) -> Iterator[None]:
+def process_group(
+    trainer: Trainer, advice: Callable[[], str] = str, keep: bool = False
+) -> Iterator[None]:
     """Ends the ranks' work in common. After a failure, none is left behind.
 
-    `advice` says how to go on after one.
+    `advice` says how to go on after one. To `keep` the ranks is to leave them connected.
     """
     if not isinstance(trainer.strategy, DDPStrategy):
         yield
@@ -45,14 +50,19 @@ def process_group(trainer: Trainer, advice: Callable[[], str] = str) -> Iterator
         if isinstance(error, Exception) and advice():
             error.add_note(advice())
         raise
-    dist.destroy_process_group()
+    if keep:
+        _LAUNCHERS.append(trainer.strategy.launcher)
+    else:
+        dist.destroy_process_group()
 
 
 def _kill_children(trainer: Trainer) -> None:
-    launched = getattr(trainer.strategy.launcher, "procs", [])
-    # Emptied, or Lightning's watchdog would kill this process before it has said why.
-    children = list(launched)
-    launched[:] = []
+    children = []
+    for launcher in (*_LAUNCHERS, trainer.strategy.launcher):
+        launched = getattr(launcher, "procs", [])
+        children += launched
+        # Emptied, or Lightning's watchdog would kill this process before it has said why.
+        launched[:] = []
     for child in children:
         child.kill()
     for child in children:

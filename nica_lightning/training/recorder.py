@@ -11,6 +11,7 @@ import pandas as pd
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from torch.optim import Optimizer
 
 from nica_lightning._support.errors import NicaError
 from nica_lightning.fitted import checkpoint, folder
@@ -51,6 +52,7 @@ class Recorder(Checkpoint):
         self.saves = 0
         self._fingerprint: Fingerprint | None = None
         self._validated_step: int | None = None
+        self._rate: dict[str, float] = {}
         self._held = ExitStack()
 
     @property
@@ -120,6 +122,12 @@ class Recorder(Checkpoint):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._epoch_start = time.perf_counter()
 
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
+    ) -> None:
+        if pl_module.automatic_optimization:  # A solver has no rate.
+            self._rate = {"lr": float(optimizer.param_groups[0]["lr"])}
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated_step = trainer.global_step
 
@@ -130,7 +138,7 @@ class Recorder(Checkpoint):
             figures = {name: x for name, x in figures.items() if not name.startswith("val_")}
         self._pause(trainer, figures.get("train_loss", 0.0))
         counts = {"epoch": trainer.current_epoch, "step": trainer.global_step}
-        self.history.append({**counts, "seconds": round(self.seconds, 3), **figures})
+        self.history.append({**counts, "seconds": round(self.seconds, 3), **figures, **self._rate})
 
         loss = figures.get(pl_module.monitor or "", math.nan)
         improved = loss < (self.best["loss"] if self.best else math.inf)

@@ -15,7 +15,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from nica_lightning._support.errors import NicaError, warn
 from nica_lightning.data.base import DataModule
-from nica_lightning.fitted import folder
+from nica_lightning.fitted import checkpoint, folder
 from nica_lightning.models.base import Model
 from nica_lightning.report.verdict import choices
 from nica_lightning.training.outputs import source_figures
@@ -32,6 +32,23 @@ _UNFINISHED = ".unfinished"
 def logged_in() -> bool:
     """Whether there is a key to use. It neither prompts nor contacts the server."""
     return wandb.setup().settings.mode == "online" and wandb.login(prompt=False, verify=False)
+
+
+def log_verdict(path: Path, config: dict[str, Any], verdict: pd.DataFrame) -> None:
+    """Add the table of `nica stability` to the W&B run of the run folder `path`, if it has one."""
+    last = path / folder.LAST
+    saved = checkpoint.read(last).get("callbacks", {}) if last.exists() else {}
+    with Tracker(Recorder(path, None, False), config["wandb_project"], config, False) as tracker:
+        if saved.get(tracker.state_key, {}).get("id"):
+            tracker.load_state_dict(saved[tracker.state_key])
+            tracker.add_verdict(verdict)
+
+
+def _kind(config: dict[str, Any]) -> str:
+    """The default group, such as `flow on synthetic`."""
+    return " on ".join(
+        str((config.get(part) or {}).get("class_path")) for part in ("model", "data")
+    )
 
 
 class Tracker(Checkpoint):
@@ -95,6 +112,17 @@ class Tracker(Checkpoint):
         words = {f"{name}_in_words": text for name, text in choices(summary).items()}
         self._conclusion = source_figures(model, data), summary | words
 
+    def add_verdict(self, verdict: pd.DataFrame) -> None:
+        """To a finished run, whose id this tracker has been given."""
+        shown = verdict[["source", "stability", "reliable"]]
+
+        def send(run: wandb.Run) -> None:
+            table = wandb.Table(dataframe=shown)
+            run.summary.update({"reliable_sources": int(shown["reliable"].sum()), "verdict": table})
+
+        self._logging = True
+        self._safely(send)
+
     @property
     def _folder(self) -> Path:
         assert self.recorder.folder is not None
@@ -128,6 +156,7 @@ class Tracker(Checkpoint):
             dir=self._folder,
             name=self._folder.resolve().name,
             config=self.config,
+            group=wandb.setup().settings.run_group or _kind(self.config),
             mode=mode,
             settings=self.settings,
             **given,

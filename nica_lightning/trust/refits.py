@@ -115,11 +115,12 @@ class Refitter:
         observations = replace(self.data.observations, split=split)
         data = _Part(observations, self.data.batch_size, na_values=[])
         data.lends_test_rows = self.data.lends_test_rows
+        data.batch_per_device = self.data.batch_per_device
         placement = {k: v for k, v in self.options.items() if k in ("accelerator", "devices")}
         try:
             with muted():  # The first fit has said it all.
                 options = self.options if limited else placement
-                fit(fresh, data, seed=start, init_from=earlier, **options)
+                fit(fresh, data, seed=start, init_from=earlier, more_to_come=True, **options)
         except NicaError as error:
             raise NicaError(f"The refit on {part} failed. {error}") from error
         return fresh

@@ -54,7 +54,7 @@ class Sample:
 
 
 def sources_on(model: Model, data: Observations, rows: np.ndarray) -> np.ndarray:
-    sources = model.in_chunks(model.to_sources, data.values, rows)
+    sources = model.sources_of(data.values, rows)
     # A row far outside a half may overflow that half's model; it then counts as disagreement.
     return np.nan_to_num(sources.astype(np.float64), posinf=0, neginf=0)
 

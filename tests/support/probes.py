@@ -150,3 +150,23 @@ def seed_by_rank():
 
 def die_at_the_first_checkpoint():
     Trainer.save_checkpoint = lambda *_, **__: signal.raise_signal(signal.SIGKILL)
+
+
+def count_work():
+    """Write a word to `work0` or `work1` for each image a rank decodes, scores or encodes."""
+    from nica_lightning.io.images.decoding import Framing
+    from nica_lightning.models.vae import VAE
+
+    def count(cls, method, word, rows):
+        real = getattr(cls, method)
+
+        def counted(self, x, *more):
+            with Path(f"work{os.environ['LOCAL_RANK']}").open("a") as file:
+                file.write(f"{word} " * rows(x))
+            return real(self, x, *more)
+
+        setattr(cls, method, counted)
+
+    count(Framing, "decode", "decoded", lambda path: 1)
+    count(VAE, "_scored_losses", "scored", len)
+    count(VAE, "posterior", "encoded", len)

@@ -57,7 +57,8 @@ def assert_same_end(folder, reference, but=()):
         torch.testing.assert_close(mine["state_dict"], theirs["state_dict"], rtol=0, atol=0)
     assert (folder / "sources.csv").read_text() == (reference / "sources.csv").read_text()
     mine, theirs = (json.loads((f / "summary.json").read_text()) for f in (folder, reference))
-    assert mine | {"fit_seconds": 0} == theirs | {"fit_seconds": 0}
+    untimed = dict.fromkeys(["fit_seconds", "phase_seconds", "images_per_second"])
+    assert mine | untimed == theirs | untimed
     mine, theirs = (
         history(f).drop(columns=list(but), errors="ignore") for f in (folder, reference)
     )

@@ -55,19 +55,15 @@ class CelebA(ImageData):
     def prepare_data(self) -> None:
         if images := image_folder(self.root):
             self._complete(images)
-        elif shards := shard_folder(self.root):
-            read_shards(shards, self.framing, notify=False)
-            return
-        elif self.download:
+        elif self.download and not shard_folder(self.root):
             self._obtain()
-        read_images(find_images(self._folder(), notify=False), self.framing, notify=False)
 
     def read(self) -> Observations:
         if not image_folder(self.root) and (shards := shard_folder(self.root)):
-            found, partition = read_shards(shards, self.framing, notify=True)
+            found, partition = read_shards(shards, self.framing)
         else:
             folder = self._folder()
-            found = read_images(find_images(folder, notify=True), self.framing)
+            found = read_images(find_images(folder), self.framing)
             partition = annotate(found, folder)
         found.split = official_split(partition)
         return found

@@ -44,10 +44,10 @@ def find_shards(folder: Path) -> list[Shard]:
     return sorted(Shard(_PARTITIONS[name[1]], path, int(name[2])) for path, name in named if name)
 
 
-def read_shards(folder: Path, framing: Framing, notify: bool) -> tuple[Observations, np.ndarray]:
+def read_shards(folder: Path, framing: Framing) -> tuple[Observations, np.ndarray]:
     """The images with their names and attributes, and the partition of each."""
     shards = find_shards(folder)
-    _check_counts(shards, notify)
+    _check_counts(shards)
     tables = [_annotations(shard.path) for shard in shards]
     sizes = [len(table) for table in tables]
     require(sum(sizes) > 0, f"The parquet files in {folder} have no rows. Download them again.")
@@ -65,7 +65,7 @@ def read_shards(folder: Path, framing: Framing, notify: bool) -> tuple[Observati
 
     table = pd.concat(tables, join="inner")
     contents = checksums(folder, [shard.path.name for shard in shards])
-    found, kept = decode_images(folder, list(table.index), contents, produce, framing, notify)
+    found, kept = decode_images(folder, list(table.index), contents, produce, framing)
     # The attributes are the yes-or-no columns. Copies write them as booleans or as -1 and 1.
     attributes = table.loc[:, table.isin([-1, 0, 1]).all()]
     if len(attributes.columns):
@@ -73,7 +73,7 @@ def read_shards(folder: Path, framing: Framing, notify: bool) -> tuple[Observati
     return found, np.repeat([shard.partition for shard in shards], sizes)[kept]
 
 
-def _check_counts(shards: list[Shard], notify: bool) -> None:
+def _check_counts(shards: list[Shard]) -> None:
     folder = shards[0].path.parent
     counts = Counter((shard.partition, shard.total) for shard in shards)
     require(
@@ -82,7 +82,7 @@ def _check_counts(shards: list[Shard], notify: bool) -> None:
         f"{folder} holds the shards of more than one copy. Give each copy a folder of its own.",
     )
     total = sum(total for _, total in counts)
-    if len(shards) < total and notify:
+    if len(shards) < total:
         warn(
             f"{folder} has only {len(shards)} of {total} parquet shards. "
             "Unless you want a subset, finish the download."

@@ -7,6 +7,7 @@ the files contain, and nothing that is still in use is removed.
 import hashlib
 import json
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,16 @@ from rich.progress import track
 
 from nica_lightning._support.atomic import replacing
 from nica_lightning._support.cache import cache_dir, mark_used, remove_unused
-from nica_lightning._support.errors import NicaError, warn
+from nica_lightning._support.errors import NicaError, require, warn
+from nica_lightning._support.team import team
 from nica_lightning.io.images.threads import in_threads
 
 _FORMAT = 4
 """Part of every entry's name. Raise it when any file comes to be decoded differently."""
 _FEWEST_FOR_A_BAR = 1000
 """Fewer images take a moment, so a log file gets no progress bar for them."""
+_SENT_BYTES = 2**22
+"""Of decoded images, from one process to the others at a time."""
 
 
 def cached_images(
@@ -32,7 +36,7 @@ def cached_images(
     shape: tuple[int, int, int, int],
     produce: Callable[[Sequence[int]], Iterable[np.ndarray | str]],
 ) -> tuple[np.ndarray, dict[int, str]]:
-    """Images from the cache, which is filled first if need be.
+    """Images from the cache, which the `team` fills first if need be.
 
     Args:
         identity: Plain values that determine the images, such as their files' `checksums`.
@@ -44,23 +48,40 @@ def cached_images(
         A read-only map of the images that did not fail, and the others' positions and reasons.
     """
     notes = _entry([identity, shape])
-    failed = _failures(notes)
-    if failed is None or any(not isinstance(image, str) for image in produce(list(failed))):
-        remove_unused(notes.parent)
-        try:
-            failed = _fill(notes, shape[0], produce(range(shape[0])))
-        except OSError as error:
-            raise NicaError(
-                f"Cannot write {np.prod(shape) / 1e6:,.0f} MB of decoded images to {notes.parent} "
-                f"({error.strerror}). Delete old files there, or set NICA_CACHE_DIR to a folder "
-                "with room."
-            ) from error
+    member = team()
+    failed = _failures(notes) if member.leads_node else None
+    lacking = member.leads_node and (
+        failed is None or any(not isinstance(image, str) for image in produce(list(failed)))
+    )
+    if any(member.gather(lacking)):
+        at_once = _SENT_BYTES // int(np.prod(shape[1:])) + 1
+        images = member.map(produce, range(shape[0]), at_once)
+        if lacking:
+            failed = _filled(notes, shape, images)
+        deque(images, maxlen=0)  # The others only decode.
+    # A node's first process comes before its others, and they wait here until it has written.
+    found = member.gather(failed)[: member.rank + 1]
+    failed = next(each for each in reversed(found) if each is not None)
     pixels = _pixels(notes, failed)
     kept = (shape[0] - len(failed), *shape[1:])
     mark_used(notes, pixels)
     if not kept[0]:
         return np.empty(kept, np.uint8), failed
     return np.memmap(pixels, np.uint8, "r", shape=kept), failed
+
+
+def _filled(
+    notes: Path, shape: tuple[int, ...], images: Iterable[np.ndarray | str]
+) -> dict[int, str]:
+    remove_unused(notes.parent)
+    try:
+        return _fill(notes, shape[0], images)
+    except OSError as error:
+        raise NicaError(
+            f"Cannot write {np.prod(shape) / 1e6:,.0f} MB of decoded images to {notes.parent} "
+            f"({error.strerror}). Delete old files there, or set NICA_CACHE_DIR to a folder "
+            "with room."
+        ) from error
 
 
 def checksums(root: Path, names: list[str]) -> list[str | None]:
@@ -73,10 +94,21 @@ def of_each_file(topic: str, root: Path, names: list[str], find: Callable[[Path]
 
     But for those, the files are read again only when a name, size or time is new to the cache.
     """
-    index = _entry([topic, str(root.resolve()), [[name, _stamp(root / name)] for name in names]])
+    member = team()
+    shares = member.gather([_stamp(root / name) for name in names[member.rank :: member.size]])
+    require(
+        sum(map(len, shares)) == len(names),
+        f"The machines of this job have different files under {root}. Give each the same ones.",
+    )
+    stamps = [[name, shares[i % member.size][i // member.size]] for i, name in enumerate(names)]
+    index = _entry([topic, str(root.resolve()), stamps])
     known = _read_notes(index) or {}
-    unknown = [name for name in names if name not in known]
-    found = zip(unknown, in_threads(find, (root / name for name in unknown)), strict=True)
+    unknown = sorted(set().union(*member.gather([name for name in names if name not in known])))
+
+    def look(some: Sequence[str]) -> Iterable[Any]:
+        return in_threads(find, (root / name for name in some))
+
+    found = zip(unknown, member.map(look, unknown, len(names) + 1), strict=True)
     new = {name: value for name, value in found if value is not None}
     if new:
         known |= new

@@ -45,7 +45,7 @@ def files_span(listing: Listing, notify: bool) -> Range | None:
     return black, white
 
 
-def read_images(listing: Listing, framing: Framing, notify: bool = True) -> Observations:
+def read_images(listing: Listing, framing: Framing) -> Observations:
     """Every image in a file or under a folder, labelled as `a.png`, or `b.tif/07` for a frame."""
     if framing.span is None:
         framing = replace(framing, span=files_span(listing, notify=False))
@@ -67,7 +67,7 @@ def read_images(listing: Listing, framing: Framing, notify: bool = True) -> Obse
 
     labels = [label for name, contents in files.items() for label in _labels(name, contents)]
     sums = checksums(folder, list(files))
-    return decode_images(source, labels, sums, produce, framing, notify)[0]
+    return decode_images(source, labels, sums, produce, framing)[0]
 
 
 def _labels(name: str, contents: Contents) -> list[str]:
@@ -82,7 +82,6 @@ def decode_images(
     contents: list[str | None],
     produce: Callable[[Sequence[int]], Iterator[np.ndarray | str]],
     framing: Framing,
-    notify: bool,
 ) -> tuple[Observations, list[int]]:
     """Through the cache, the images that can be read, and their positions in `names`.
 
@@ -90,7 +89,6 @@ def decode_images(
         source: The folder or file, for messages.
         contents: The `checksums` of the files that hold the images.
         produce: For each of some rising positions, gives the image or why there is none.
-        notify: Name the images that are skipped in a warning.
     """
     shape = (len(names), framing.channels, framing.size, framing.size)
     with without_size_warnings():
@@ -98,7 +96,7 @@ def decode_images(
     names = list(map(printable, names))
     named = some([f"{names[i]} ({why})" for i, why in failed.items()])
     require(len(values) > 0, f"No image in {source} can be read: {named}. {_KNOWN}")
-    if failed and notify:
+    if failed:
         warn(f"Skipped {len(failed)} of {len(names)} images in {source}: {named}.")
     kept = [i for i in range(len(names)) if i not in failed]
     return Observations(values, labels=pd.Index([names[i] for i in kept], name="file")), kept

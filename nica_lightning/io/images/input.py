@@ -56,7 +56,7 @@ def read_framed(source: Any, framing: Framing) -> Observations:
     """New images for a fitted model: a folder, a file, an array, one image or a Dataset."""
     source = as_path(source)
     if is_image_path(source):
-        listing = find_images(source, notify=True)
+        listing = find_images(source)
         return read_images(listing, replace(framing, span=_files_span_for(listing, framing.span)))
     shape = tuple(getattr(source, "shape", ()))
     side = framing.size

@@ -44,11 +44,11 @@ _DAMAGED = Contents(frames=(0,))
 """Decoding such a file names it, with the reason."""
 
 
-def find_images(source: Path, notify: bool) -> Listing:
-    """The image files under a folder, or the one file. To `notify` is to name what is left out."""
+def find_images(source: Path) -> Listing:
+    """The image files under a folder, or the one file. What is left out is named."""
     require(source.exists(), f"{source} does not exist. Give a folder of images.")
     folder = source if source.is_dir() else source.parent
-    names = _walk(source, notify) if source.is_dir() else [source.name]
+    names = _walk(source) if source.is_dir() else [source.name]
     with without_size_warnings():  # A newer Pillow may read more formats.
         found = of_each_file(f"contents by Pillow {PIL.__version__}", folder, names, _contents)
     files = {
@@ -58,13 +58,13 @@ def find_images(source: Path, notify: bool) -> Listing:
     if not source.is_dir() and not files[source.name].frames:
         return Listing(source, folder, {source.name: _DAMAGED})
     foreign = [name for name, contents in files.items() if contents.foreign]
-    if foreign and notify:
+    if foreign:
         warn(
             f"Skipped {len(foreign):,} file(s) in {source} that are not images in a format that is "
             f"read: {some(foreign)}. If they are images, save them as PNG."
         )
     banded = [name for name, contents in files.items() if contents.spare_bands]
-    if banded and notify:
+    if banded:
         warn(
             f"{len(banded):,} file(s) have bands that are not marked as colours: {some(banded)}. "
             "The first three bands are read as red, green and blue, and any others are left out."
@@ -103,7 +103,7 @@ def _contents(path: Path) -> Contents | None:
         return None
 
 
-def _walk(root: Path, notify: bool) -> list[str]:
+def _walk(root: Path) -> list[str]:
     """The files under `root`, but for hidden ones and run folders, whose figures are not data."""
     names = []
     seen = set()
@@ -122,7 +122,7 @@ def _walk(root: Path, notify: bool) -> list[str]:
         )
         inside = here.relative_to(root)
         names += [(inside / name).as_posix() for name in files if not name.startswith(".")]
-    for error in unlisted if notify else ():
+    for error in unlisted:
         warn(f"Skipped the folder {printable(error.filename)} ({error.strerror}).")
     return sorted(names)
 
