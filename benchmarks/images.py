@@ -127,6 +127,7 @@ def task(make, epochs, sets=1):
 BLOBS = Part(
     {
         "5 uniform, 32, 10,000, 60 (`sprites`)": task(sprites, 60, sets=3),
+        "5 uniform, 32, 10,000, 100 (`sprites`)": task(sprites, 100, sets=3),
         "5, 32, 10,000, 20 (`blobs`)": task(blobs, 20, sets=3),
         "5, 32, 10,000, 100 (`blobs`)": task(blobs, 100),
         "3, 64, 3,000, 30": task(partial(spots, 3, 64, 3000, "laplace"), 30),

@@ -19,7 +19,7 @@ from nica_lightning.training.replicas import fit_replicas
 
 MIXINGS = ("A", "B")
 RECIPE, DEFAULT = "paper's recipe", "default"
-_LEAK = 0.01
+LEAK = 0.01
 _PICTURED = ("laplace", "gamma")
 
 
@@ -62,7 +62,7 @@ TABLE2 = Table(
 
 def papers_activation(name: str) -> registry.Spec:
     """The paper gives no leak. Its figures for LeakyReLU come out with torch's default."""
-    return {"class_path": name, "init_args": {"leak": _LEAK}} if name.startswith("leaky") else name
+    return {"class_path": name, "init_args": {"leak": LEAK}} if name.startswith("leaky") else name
 
 
 def table1(output: Path, quick: bool = False) -> None:
@@ -92,6 +92,7 @@ def units(table: Table, quick: bool) -> list[Row]:
     rows = [{"activation": "tanh", "prior": "laplace", table.varies: v} for v in table.published]
     work = [
         {"method": RECIPE, **row, "k": k, "n": n, "seeds": sets, "epochs": epochs}
+        | ({"leak": LEAK} if row["activation"].startswith("leaky") else {})
         for row in rows
         for k in sizes
     ]

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.experiments.mixtures import DEFAULT, RECIPE, papers_activation
+from nica_lightning.experiments.mixtures import DEFAULT, LEAK, RECIPE
 from nica_lightning.experiments.recipes import Recipe, default_sources, sources_of
 from nica_lightning.experiments.runner import Row, markdown, run_units
 from nica_lightning.metrics.mcc import mcc
@@ -64,12 +64,19 @@ def units(returns: Observations, quick: bool) -> list[Row]:
     recipes: list[Row] = [
         {"method": RECIPE, "prior": prior, "epochs": epochs} for prior in PUBLISHED
     ]
+    recipes[-1]["leak"] = LEAK  # The Gaussian mixture goes with LeakyReLU.
     others: list[Row] = [{"method": method} for method in (DEFAULT, *BASELINES)]
     return [{**unit, **shared} for unit in (*recipes, *others)]
 
 
 def score(
-    returns: Observations, method: str, seeds: int, data: str, prior: str = "", epochs: int = 0
+    returns: Observations,
+    method: str,
+    seeds: int,
+    data: str,
+    prior: str = "",
+    epochs: int = 0,
+    leak: float | None = None,
 ) -> list[Row]:
     """The MCC of every pair of seeds."""
     chosen = range(_FIRST_SEED, _FIRST_SEED + seeds)
@@ -77,7 +84,7 @@ def score(
     if method == RECIPE:
         config = Recipe("paper/table3.yaml")
         rows = InMemory(returns, config.data().batch_size, holdout=False)
-        activation = papers_activation("leaky_relu" if prior == "gaussian_mixture" else "tanh")
+        activation = {"class_path": "leaky_relu", "init_args": {"leak": leak}} if leak else "tanh"
         model = config.model(prior=prior, activation=activation)
         flows = fit_replicas(model, [rows] * seeds, chosen, max_epochs=epochs)
         found = [sources_of(flow, rows) for flow in flows]
