@@ -12,9 +12,6 @@ model:
     colour_weight: 0.2
     kl_weight: 0.00003
     flip: true
-    # Of the latents' directions, the 24 that show most in the face are unmixed.
-    max_refined: 24
-    only_rotate: true
 data:
   class_path: celeba
 trainer:

@@ -70,7 +70,11 @@ def test_a_backbone_sees_what_its_own_processor_gives(settings, expected, folder
 
     # A release fitted its weights to standardised pixels, and its checkpoints keep those.
     stored = {"name": str(folder), "revision": None, "size": 16}
-    header = {"format": 3, "model": {"class_path": "vae"}, "structure": {"backbone": stored}}
+    header = {
+        "format": 3,
+        "model": {"class_path": "vae", "init_args": {}},
+        "structure": {"backbone": stored},
+    }
     migrations.checkpoint({"nica": header, "state_dict": {}})
     standardised = normalize(x / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     then = network(standardised).last_hidden_state[:, 0]

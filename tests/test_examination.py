@@ -180,6 +180,9 @@ def test_a_chart_may_be_slightly_bent_and_has_no_purity():
 
 
 def test_a_flow_that_has_failed_must_show_each_source_to_be_free():
-    s = np.random.default_rng(0).laplace(size=(400, 2))
-    assert all(each["reliable"] for each in verdict_on(s, mixing="other"))
-    assert not any(each["reliable"] for each in verdict_on(s, mixing="failed"))
+    s = np.random.default_rng(0).laplace(size=(3000, 2))
+    angle = 0.33 * np.tanh(np.square(s).sum(1) / 6)
+    twisted = (s[:, 0] + 1j * s[:, 1]) * np.exp(1j * (angle - angle.mean()))
+    s = np.c_[twisted.real, twisted.imag]
+    assert not any(each["tied"] for each in verdict_on(s, mixing="other"))
+    assert all(each["tied"] for each in verdict_on(s, mixing="failed"))

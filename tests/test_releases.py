@@ -99,14 +99,13 @@ def test_a_new_run_starts_from_an_old_one(name, tmp_path):
     ]
 
 
-def test_a_finished_vae_is_resumed_with_its_time_and_a_free_second_step(tmp_path):
+def test_a_finished_vae_keeps_its_free_second_step_and_resumes_with_its_time(tmp_path):
     run, _ = copied("format3/finished/vae", tmp_path)
     trained = pd.read_csv(run / "metrics.csv")["seconds"].iloc[-1]
-    more = ["--model.max_refined", 3]
-    nica(["fit", "--config", run / "config.yaml", "--ckpt_path", run, *more])
+    assert load(run).model.arguments["prior"] == "auto"
+    nica(["fit", "--config", run / "config.yaml", "--ckpt_path", run])
     summary = json.loads((run / "summary.json").read_text())
     assert summary["phase_seconds"]["training"] == pytest.approx(trained, abs=0.5)
-    assert load(run).model.arguments["prior"] == "auto"
 
 
 def test_a_finished_run_is_resumed_to_write_its_results(tmp_path):

@@ -20,10 +20,10 @@ from nica_lightning.models.refinement import (
     given_subspace,
     informative_axes,
     informative_subspace,
-    rotated,
     unmixed,
 )
 from nica_lightning.models.vae import VAE
+from nica_lightning.models.vae.appearance import cells
 from nica_lightning.observations import Observations
 from nica_lightning.training.fit import fit
 
@@ -327,13 +327,8 @@ def test_a_faint_direction_far_below_the_others_is_not_unmixed(ratios, unmixed):
     assert informative_subspace(latents, 1 / np.array(ratios), 32).unmixed == unmixed
 
 
-def test_a_rotation_alone_finds_flat_and_peaked_sources_and_samples_their_scale():
-    rng = np.random.default_rng(0)
-    sources = np.c_[rng.uniform(size=2000), rng.laplace(size=(2000, 2))]
-    latents = sources @ rng.normal(size=(3, 3))
-    with seeded(0):
-        found = rotated(latents[:, None], informative_subspace(latents, np.full(3, 1e-6), 3))
-    z = torch.tensor(latents)
-    assert mcc(found(z), sources) > 0.99
-    torch.testing.assert_close(found.inverse(found(z)), z)
-    torch.testing.assert_close(found.sample(20_000).std(0), found(z).std(0), atol=0.03, rtol=0)
+def test_contrast_by_orientation_sees_an_edge_and_not_the_lighting():
+    stripes = (torch.arange(32) // 2 % 2 * 200).expand(1, 3, 32, 32)
+    upright, dim, lying = (cells(x)[0, :4] for x in (stripes, stripes // 2, stripes.mT))
+    assert (upright.mean((1, 2)).argmax(), lying.mean((1, 2)).argmax()) == (0, 2)
+    assert (upright - dim).abs().mean() < 0.2 * (upright - lying).abs().mean()

@@ -89,16 +89,15 @@ def _placement(trainer: dict[str, Any], devices: int | None) -> dict[str, Any]:
     require(devices is None or devices > 0, f"--devices must be 1 or more, not {devices}.")
     on_cpu = trainer.get("accelerator") == "cpu"
     kind = {"accelerator": "cpu"} if on_cpu else {}
-    if devices is not None:
-        return kind | {"devices": devices}
     named = trainer.get("devices") or 1
-    if on_cpu:
-        fits = isinstance(named, int) and named <= (os.cpu_count() or 1)
-        return kind | {"devices": named if fits else 1}
-    with suppress(MisconfigurationException):  # This machine has other GPUs, or none.
-        if named != 1 and (gpus := CUDAAccelerator.parse_devices(-1 if named == "auto" else named)):
-            return {"devices": gpus}
-    return {}
+    gpus = None
+    if not on_cpu and named != 1:
+        with suppress(MisconfigurationException):  # This machine has other GPUs, or none.
+            gpus = CUDAAccelerator.parse_devices(-1 if named == "auto" else named)
+    if gpus and (devices or 0) <= len(gpus):
+        return {"devices": gpus[:devices]}
+    has_cores = on_cpu and isinstance(named, int) and 0 < named <= (os.cpu_count() or 1)
+    return kind | {"devices": devices or (named if has_cores else 1)}
 
 
 def report(run: str) -> None:

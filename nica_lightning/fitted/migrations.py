@@ -54,14 +54,12 @@ def config(settings: dict[str, Any]) -> dict[str, Any]:
         arguments = model.get("init_args") or {}
         if "layer" not in arguments:
             _drop_ignored_settings(arguments)
-    if isinstance(model, dict) and model.get("class_path") == "vae":
-        _free_second_step(model.get("init_args") or {})
     return settings
 
 
 def _free_second_step(arguments: dict[str, Any]) -> None:
     """Under `laplace`, a VAE's second step chose its own prior. That is now called `auto`."""
-    if arguments.get("prior") == "laplace" and "only_rotate" not in arguments:
+    if arguments.get("prior") == "laplace":
         arguments["prior"] = "auto"
 
 

@@ -109,6 +109,10 @@ class Model(FittedModel, LightningModule):
         """A few words for the progress bar, from a model that does not count in epochs."""
         return None
 
+    def solver_name(self) -> str:
+        """For the summary, while it has a Trainer: by default its optimiser's, in small letters."""
+        return "+".join(type(optimizer).__name__.lower() for optimizer in self.trainer.optimizers)
+
     # The end of a fit
 
     def conclude(self, data: Data, earlier: FittedModel | None = None) -> None:

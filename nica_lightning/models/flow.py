@@ -84,6 +84,9 @@ class Flow(FittedFlow, Model):
     def epochs(self) -> int:  # type: ignore[override]
         return -1 if self.by_solver else 500
 
+    def solver_name(self) -> str:
+        return "fisher" if self.by_solver else super().solver_name()
+
     def make_solver(self, rows: dict[str, Rows], ranks: Ranks, seed: int) -> Solver:
         """The solver for `self.density` on these scaled rows."""
         time = self.dynamics == "auto" or (self.dynamics is None and self.prior == "auto")

@@ -69,6 +69,9 @@ class OCTFlow(FittedOCTFlow, Flow):
                 "measures angles in their own units. If those differ, convert them first."
             )
 
+    def solver_name(self) -> str:
+        return "soap"
+
     def make_solver(self, rows: dict[str, Rows], ranks: Ranks, seed: int) -> Solver:
         # The contrast of a conformal network is zero whatever its weights.
         weight = 0.0 if self.network == "conformal" else self.oct_weight

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from scipy.linalg import eigh
 from scipy.stats import ortho_group
-from torch import Tensor
 
 from nica_lightning._support.errors import warn
 from nica_lightning._support.randomness import drawing
@@ -19,7 +18,6 @@ from nica_lightning.fitted.vae.unfolding import Unfolding
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations, thinned
 from nica_lightning.registry import Spec
-from nica_lightning.search.linear import fastica
 from nica_lightning.search.surfaces.preparation import ROWS_PER_SOURCE
 
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
@@ -30,7 +28,6 @@ _STARTS = 8
 at a slightly lower likelihood."""
 _MOST_NONLINEAR_ROWS = 10_000
 """A bound on the time of those starts."""
-_GAUSSIAN_LOG_COSH = 0.374567
 _FAINT = 10
 """A direction whose ratio of signal to noise is below this, and this many times below the one
 before, mostly corrects the others. It is nearly a function of them, which misleads a flow."""
@@ -99,7 +96,11 @@ def unmixed(
     """
     # An image stays next to its mirror image, so that the flow holds out both or neither.
     centre, axes, active = subspace
-    if not _can_be_unmixed(len(views), active):
+    if active < 2:
+        warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
+        return None
+    if active > most_sources(images := len(views)):
+        warn(f"{images} images are too few to unmix {active} latents, so they stay as trained.")
         return None
     if max_depth is None:
         max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
@@ -130,40 +131,6 @@ def unmixed(
     if prior == "auto" and not (unfolding or best.flow.density.prior.kinks):
         trials.append(trial(best.axes.numpy(), "learned_kinked", best.flow.density.depth))
     return min(trials, key=lambda each: each.loss).found
-
-
-def rotated(views: np.ndarray, subspace: Subspace) -> Refinement | None:
-    """The same by FastICA alone, whose contrast takes no notice of skew. No density is fitted."""
-    if not _can_be_unmixed(len(views), subspace.unmixed):
-        return None
-    centre, axes, active = subspace
-    centred = views.reshape(-1, views.shape[-1]) - centre
-    axes = axes.copy()
-    white = _whitened(centred, axes[:, :active])
-    z = torch.tensor(centred @ white)
-    starts = (torch.tensor(ortho_group.rvs(active, random_state=seed)) for seed in range(_STARTS))
-    turns = [fastica(z, start).T for start in starts]
-    axes[:, :active] = white @ max(turns, key=lambda turn: _contrast(z @ turn)).numpy()
-    flow = FittedFlow()
-    with drawing():
-        flow.build(
-            {"shape": [active], "kept": active, "sources": active, "prior": "gaussian", "depth": 0}
-        )
-        spread = torch.tensor((centred @ axes).std(0))
-        return Refinement(torch.tensor(centre), torch.tensor(axes), spread, flow.double())
-
-
-def _contrast(s: Tensor) -> float:
-    """FastICA's own: `Σᵢ (E log cosh sᵢ − E log cosh ν)²`, for a standard normal `ν`."""
-    return float((s.cosh().log().mean(0) - _GAUSSIAN_LOG_COSH).square().sum())
-
-
-def _can_be_unmixed(images: int, active: int) -> bool:
-    if active < 2:
-        warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
-    elif active > most_sources(images):
-        warn(f"{images} images are too few to unmix {active} latents, so they stay as trained.")
-    return 2 <= active <= most_sources(images)
 
 
 def continued(latents: np.ndarray, earlier: Refinement, max_depth: int | None) -> Refinement:

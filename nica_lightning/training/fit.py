@@ -208,10 +208,8 @@ def _resume(model: Model, data: DataModule, path: Path) -> dict[str, Any]:
 
 def _flags(spec: dict[str, Any]) -> dict[str, Any]:
     arguments = {f"--model.{name}": value for name, value in spec["init_args"].items()}
-    if spec["class_path"] == "vae":  # What only its second step heeds may change.
-        arguments |= {"--model.max_refined": None, "--model.only_rotate": None}
-        if arguments.get("--model.prior") == "auto":
-            arguments["--model.prior"] = "laplace"
+    if spec["class_path"] == "vae" and arguments.get("--model.prior") == "auto":
+        arguments["--model.prior"] = "laplace"  # The two train alike.
     return {"--model": spec["class_path"], **arguments}
 
 

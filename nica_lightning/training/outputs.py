@@ -19,7 +19,6 @@ from nica_lightning.fitted.sources import source_names
 from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
-from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations, probe_rows, thinned
 from nica_lightning.report.coordinates import MOST_POINTS, coordinates_figure
 from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
@@ -36,18 +35,11 @@ def summarise(model: Model, data: DataModule, times: dict[str, Any]) -> dict[str
     """The contents of `summary.json`."""
     observations = data.observations
     summary = {**times, "n_rows": len(observations.values), **describe(model)}
-    summary["solver"] = _solver(model)
+    summary["solver"] = model.solver_name()
     if observations.sources is not None:
         estimated, true = _estimated_and_true(model, data)
         summary |= {"mcc": mcc(estimated, true), "mcc_spearman": mcc(estimated, true, "spearman")}
     return summary | {"data_fingerprint": observations.fingerprint()}
-
-
-def _solver(model: Model) -> str:
-    """`fisher` for the default search, or else the optimiser's name in small letters."""
-    if isinstance(model, Flow) and model.by_solver:
-        return "fisher" if model.searches else "soap"
-    return "+".join(type(optimizer).__name__.lower() for optimizer in model.trainer.optimizers)
 
 
 def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str, Any]) -> None:

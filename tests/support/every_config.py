@@ -50,6 +50,7 @@ SMALL = {
     "table.yaml": f"{_FLOW} --data.path table.csv",
 }
 REFINED = ("blobs.yaml", "celeba.yaml", "celeba_pretrained.yaml", "images.yaml")
+_JUDGED_TOGETHER = ("blobs.yaml", "table.yaml")
 _LBFGS_STEPS = 3
 
 
@@ -67,9 +68,12 @@ def exercise(config, gpus, rank=0):
         printed = nica(resume(run, "--trainer.callbacks", "null"))
         _wait_for(run / "summary.json")  # The first rank concludes alone.
         nica(["predict", "--ckpt_path", run, *place, "--output", run / "predicted.csv"])
+        if config in _JUDGED_TOGETHER:
+            nica(["stability", run])
+        elif rank == 0:
+            nica(["stability", run, "--devices", 1])
         if rank == 0:
             assert printed.startswith(f"CUDA ({pretend_cuda.CARD}), {len(gpus)} process")
-            nica(["stability", run, "--refits", 1])
             (run / "report.html").unlink()
             nica(["report", run])
             _check_results(run, config)

@@ -73,7 +73,6 @@ class FittedVAE(FittedModel):
         backbone: str | None = None,
         backbone_size: int | None = None,
         free_latents: int = 64,
-        only_rotate: bool = False,
     ) -> None:
         super().__init__()
         kind = registry.resolve("networks", network)
@@ -118,7 +117,6 @@ class FittedVAE(FittedModel):
         self.backbone = backbone
         self.backbone_size = backbone_size
         self.refine = refine
-        self.only_rotates = only_rotate and prior == "auto"
         self.max_refined = max_refined
         self.max_depth = max_depth
         self.lr = lr
@@ -224,9 +222,6 @@ class FittedVAE(FittedModel):
             return Theory("no guarantee", "its latents have collapsed")
         if self.refinement and self.refinement.unfolding:
             return BOX_CORNERS
-        if self.refinement and self.only_rotates:
-            reason = "FastICA turned the latents, and no prior was fitted to the result"
-            return Theory("no guarantee", reason)
         flow = self.refinement.flow if self.refinement else None
         if self.pretrained:
             theory = features_theory(flow)

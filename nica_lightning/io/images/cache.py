@@ -27,7 +27,7 @@ _FORMAT = 4
 """Part of every entry's name. Raise it when any file comes to be decoded differently."""
 _FEWEST_FOR_A_BAR = 1000
 """Fewer images take a moment, so a log file gets no progress bar for them."""
-_SENT_BYTES = 2**22
+_SENT_BYTES = 2**19
 """Of decoded images, from one process to the others at a time."""
 
 

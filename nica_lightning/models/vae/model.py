@@ -25,7 +25,7 @@ from nica_lightning.models.vae.schedule import Schedule, kl_share
 from nica_lightning.models.vae.second_step import second_step
 from nica_lightning.observations import Data, thinned
 
-_SECOND_STEP_SETTINGS = ("prior", "max_refined", "only_rotate")
+_SECOND_STEP_SETTINGS = ("prior", "max_refined")
 _ACTIVE_NATS = 0.1
 """For the logged count: a latent whose mean KL is below this tells next to nothing of an image."""
 _MEAN_IMAGE_ROWS = 512
@@ -78,8 +78,6 @@ class VAE(FittedVAE, Model):
             then unmixed from its features, and the networks only learn to draw them.
         backbone_size: The side at which it sees the images. By default 1.5 times theirs.
         free_latents: With a backbone, the further latents for what its sources leave out.
-        only_rotate: Under the prior `auto`, the second step is FastICA's rotation and fits no flow.
-            On faces its sources are less independent, but follow their attributes more closely.
     """
 
     epochs = 100

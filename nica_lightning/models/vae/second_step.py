@@ -18,7 +18,6 @@ from nica_lightning.models.refinement import (
     continued,
     given_subspace,
     informative_subspace,
-    rotated,
     unmixed,
 )
 from nica_lightning.models.vae.chart import Chart, moments, slowest
@@ -51,16 +50,12 @@ def second_step(
     latents = views.reshape(-1, views.shape[-1])
     if earlier is not None and earlier.suits(latents):
         return continued(latents, earlier, vae.max_depth)
-    unmix: Callable[..., Refinement | None] = partial(rotated, views)
-    if not vae.only_rotates:
-        unmix = partial(unmixed, views, prior=prior, max_depth=vae.max_depth)
+    unmix = partial(unmixed, views, prior=prior, max_depth=vae.max_depth)
     if vae.given:
         return unmix(given_subspace(latents, noise, vae.given))
     if isinstance(vae.prior, Gaussian):  # Any rotation fits as well, so a flow could only mix them.
         return None
-    surface = None
-    if not vae.only_rotates:
-        surface = surface_of(latents, noise, partial(_inner_products, vae))
+    surface = surface_of(latents, noise, partial(_inner_products, vae))
     if surface is None or surface.k > vae.max_refined:
         return unmix(informative_subspace(latents, noise, vae.max_refined, effects))
     may_have_limits = prior == "auto" or registry.build("priors", prior).has_limits
