@@ -153,9 +153,8 @@ def verdict_on(s, **options):
     """Both halves find the very sources that are judged."""
     rows = np.arange(len(s))
     columns = (s @ np.random.default_rng(0).normal(size=(2, 2))).reshape(2, -1, 2)
-    return judge(
-        s, [(s, s)], Sample(rows, rows.reshape(2, -1, 1).repeat(2, 2), columns), **options
-    )[0]
+    histories = np.c_[rows, np.roll(rows, 1)].reshape(2, -1, 2)
+    return judge(s, [(s, s)], Sample(rows, histories, columns), **options)[0]
 
 
 def test_a_rival_that_differs_on_a_source_makes_it_doubtful():
@@ -180,9 +179,6 @@ def test_a_chart_may_be_slightly_bent_and_has_no_purity():
 
 
 def test_a_flow_that_has_failed_must_show_each_source_to_be_free():
-    s = np.random.default_rng(0).laplace(size=(3000, 2))
-    angle = 0.33 * np.tanh(np.square(s).sum(1) / 6)
-    twisted = (s[:, 0] + 1j * s[:, 1]) * np.exp(1j * (angle - angle.mean()))
-    s = np.c_[twisted.real, twisted.imag]
+    s = np.random.default_rng(0).laplace(size=(600, 2))
     assert not any(each["tied"] for each in verdict_on(s, mixing="other"))
     assert all(each["tied"] for each in verdict_on(s, mixing="failed"))

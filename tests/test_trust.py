@@ -131,7 +131,7 @@ def test_of_a_mixture_with_gaussian_sources_only_the_others_are_reliable():
 @pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
 def test_halves_are_contiguous_and_disjoint_and_each_refit_has_its_own_start(monkeypatch):
     calls = []
-    monkeypatch.setattr(refits, "fit", lambda _, data, seed, init_from: calls.append((data, seed)))
+    monkeypatch.setattr(refits, "fit", lambda _, data, seed, **more: calls.append((data, seed)))
     x = laplace((203, 2))
     x[:3] = np.nan
     refitter = refits.Refitter(InMemory(Observations(x)), 0)
