@@ -24,7 +24,7 @@ def stages(prior, seed, faces, epochs):
         model.in_chunks(encode, faces.observations.values, faces.rows["test"])
         for encode in (model.latents, model.encode)
     )
-    sources = sources[:, : model.refinement.active]
+    sources = sources[:, : model.sources_in_use]  # Under a Gaussian prior, they stay as trained.
 
     def turned(codes):
         """What a method would score that found the same space, and no axes in it."""

@@ -57,7 +57,7 @@ def process_group(
 
 
 def _kill_children(trainer: Trainer) -> None:
-    children = []
+    children: list[Any] = []
     for launcher in (*_LAUNCHERS, trainer.strategy.launcher):
         launched = getattr(launcher, "procs", [])
         children += launched
