@@ -99,7 +99,10 @@ def test_runs_log_all_that_the_dashboard_shows(tmp_path, capsys):
             table = json.loads((logged.files / logged.rows[-1]["attributes.path"]).read_text())
             assert table["data"][0][table["columns"].index("attribute")] == "Bright"
 
-    nica(["stability", tmp_path / "oct"])
+    start = tracking.Tracker._start
+    with mock.patch.object(tracking.Tracker, "_start", autospec=True, side_effect=start) as started:
+        nica(["stability", tmp_path / "oct"])
+    assert [call.args[1] for call in started.call_args_list] == [True]  # Offline, as its fit was.
     fitted, judged = logs(tmp_path / "oct")
     verdict = pd.read_csv(tmp_path / "oct/stability.csv")
     assert judged.run["run_id"] == fitted.run["run_id"]

@@ -121,20 +121,21 @@ class Tracker(Checkpoint):
             run.summary.update({"reliable_sources": int(shown["reliable"].sum()), "verdict": table})
 
         self._logging = True
-        self._safely(send)
+        # A run that never reached the server must not do so now.
+        self._safely(send, stays_offline=not any(self._folder.glob("wandb/run-*")))
 
     @property
     def _folder(self) -> Path:
         assert self.recorder.folder is not None
         return self.recorder.folder
 
-    def _safely(self, send: Callable[[wandb.Run], None]) -> None:
+    def _safely(self, send: Callable[[wandb.Run], None], stays_offline: bool = False) -> None:
         """Call `send` on the run; if that fails, on a new offline one; if that fails too, never."""
         if not self._logging:
             return
         for offline in (False, True):
             try:
-                send(self.run or self._start(offline))
+                send(self.run or self._start(offline or stays_offline))
                 return
             except Exception as error:  # The client, its socket and its service have many kinds.
                 outcome = "goes on without it" if offline else "logs offline"
