@@ -14,10 +14,7 @@ _OWN = (
 
 def require_safe(output: str, run: str, data: dict[str, Any] | None, source: str = "") -> None:
     """`data` is the spec of the run's datamodule, and `source` the command's input."""
-    target = Path(output).expanduser().resolve()
     home = folder.folder_of(checkpoint.locate(run))
-    if not target.exists():
-        return
     settings = data["init_args"] if data else {}
     own_data = [Path(path) for key in ("path", "root") if (path := settings.get(key))]
     guarded = [
@@ -32,20 +29,23 @@ def require_safe(output: str, run: str, data: dict[str, Any] | None, source: str
         *(("the run's data", path) for path in own_data),
         *(("a file of the run", home / name) for name in _OWN),
     ]
+    _require_apart(output, guarded)
+
+
+def require_outside(output: str, runs: list[Path]) -> None:
+    """For a command that reads several run folders."""
+    names = (*_OWN, "report.html")
+    _require_apart(output, [("a file of the run", run / name) for run in runs for name in names])
+
+
+def _require_apart(output: str, guarded: list[tuple[str, Path]]) -> None:
+    target = Path(output).expanduser().resolve()
+    if not target.exists():
+        return
     for what, path in guarded:
         # Not by name: a disk may ignore letter case.
         path = path.expanduser()
         require(
             not (path.exists() and any(map(path.samefile, [target, *target.parents]))),
             f"--output {output} would overwrite {what}. Choose another name.",
-        )
-
-
-def require_outside(output: str, runs: list[Path]) -> None:
-    """For a command that reads several run folders."""
-    target = Path(output).expanduser().resolve()
-    for path in (run / name for run in runs for name in (*_OWN, "report.html")):
-        require(
-            not (path.exists() and target.exists() and path.samefile(target)),
-            f"--output {output} would overwrite a file of the run. Choose another name.",
         )

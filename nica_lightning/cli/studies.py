@@ -17,7 +17,7 @@ def sweep(file: str, run_dir: str) -> None:
     parent = Path(run_dir).expanduser()
     failed = []
     for number, point in enumerate(grid.points, 1):
-        done = ", done already" * is_finished(parent / point.name)
+        done = ", done already" if is_finished(parent / point.name) else ""
         print(f"Run {number} of {len(grid.points)}: {point.name}{done}", flush=True)
         if not grid.run(point, parent):
             failed.append(point.name)

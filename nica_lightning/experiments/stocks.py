@@ -64,7 +64,7 @@ def units(returns: Observations, quick: bool) -> list[Row]:
     recipes: list[Row] = [
         {"method": RECIPE, "prior": prior, "epochs": epochs} for prior in PUBLISHED
     ]
-    recipes[-1]["leak"] = LEAK  # The Gaussian mixture goes with LeakyReLU.
+    recipes[list(PUBLISHED).index("gaussian_mixture")]["leak"] = LEAK  # It goes with LeakyReLU.
     others: list[Row] = [{"method": method} for method in (DEFAULT, *BASELINES)]
     return [{**unit, **shared} for unit in (*recipes, *others)]
 

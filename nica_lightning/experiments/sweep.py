@@ -17,6 +17,7 @@ import yaml
 from nica_lightning._support.errors import NicaError, require
 from nica_lightning._support.packaged import FOLDER, find_config
 from nica_lightning.fitted import folder
+from nica_lightning.report.gathering import REPORT
 
 MOST_RUNS = 10_000
 _LONGEST_NAME = 120
@@ -76,7 +77,7 @@ class Sweep:
 
 def is_finished(run: Path) -> bool:
     """The report is the last file that a fit makes."""
-    return (run / folder.SUMMARY).exists() and (run / "report.html").exists()
+    return (run / folder.SUMMARY).exists() and (run / REPORT).exists()
 
 
 def _status(command: list[str], variables: dict[str, str]) -> int:

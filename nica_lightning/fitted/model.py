@@ -105,7 +105,7 @@ class FittedModel(Part, nn.Module):
 
     def sources_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """`to_sources` of a data set's `values`, or of `values[rows]`."""
-        return self.in_chunks(self.to_sources, values, rows)
+        return self.in_chunks(self.arranged, self.latents_of(values, rows))
 
     def latents_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The same for `encode`."""

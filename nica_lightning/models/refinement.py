@@ -18,6 +18,7 @@ from nica_lightning.fitted.vae.unfolding import Unfolding
 from nica_lightning.models.flow import Flow
 from nica_lightning.observations import Observations, thinned
 from nica_lightning.registry import Spec
+from nica_lightning.search.linear import whitened
 from nica_lightning.search.surfaces.preparation import ROWS_PER_SOURCE
 
 _MOST_NONLINEAR, _NONLINEAR_DEPTH = 10, 4
@@ -94,7 +95,6 @@ def unmixed(
     Of several starts, the one with the least `flaw` is kept, or else the most likely. If `auto`
     chooses a smooth prior, a kinked one is fitted too, and kept unless it is clearly worse.
     """
-    # An image stays next to its mirror image, so that the flow holds out both or neither.
     centre, axes, active = subspace
     if active < 2:
         warn("Fewer than two latents are in use. Train for longer, or lower --model.kl_weight.")
@@ -106,6 +106,7 @@ def unmixed(
         max_depth = _NONLINEAR_DEPTH if active <= _MOST_NONLINEAR else 0
     if max_depth:
         views = thinned(views, _MOST_NONLINEAR_ROWS // views.shape[1])
+    # An image stays next to its mirror image, so that the flow holds out both or neither.
     latents = torch.tensor(views.reshape(-1, views.shape[-1]))
 
     def trial(axes: np.ndarray, prior: Spec, max_depth: int) -> _Trial:
@@ -120,7 +121,8 @@ def unmixed(
 
     if not unfolding:
         axes = axes.copy()
-        axes[:, :active] = _whitened(latents.numpy(), axes[:, :active])
+        to_white = whitened(latents @ torch.tensor(axes[:, :active]))[1][:, :-1]
+        axes[:, :active] = axes[:, :active] @ to_white.numpy()
     trials = [trial(axes, prior, max_depth)]
     if max_depth and active <= _MOST_NONLINEAR and (flaw or trials[0].found.flow.density.depth):
         for seed in range(1, _STARTS):
@@ -147,12 +149,6 @@ class _Trial(NamedTuple):
 
     loss: float
     found: Refinement
-
-
-def _whitened(latents: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """The nearest `axes` along which `latents` are uncorrelated, and of unit variance."""
-    variances, turn = eigh(np.cov((latents @ axes).T))
-    return axes @ (turn / np.sqrt(variances)) @ turn.T
 
 
 def _solved(rows: np.ndarray, prior: Spec, depth: int, start: FittedFlow | None = None) -> Flow:

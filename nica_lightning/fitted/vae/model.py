@@ -193,12 +193,6 @@ class FittedVAE(FittedModel):
     def encode(self, x: Tensor) -> Tensor:
         return self._refined(self.latents(x))
 
-    def sources_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        if self.encoded is None or self.encoded.images is not values:
-            return super().sources_of(values, rows)
-        latents = self.encoded.latents
-        return self.in_chunks(lambda z: self.arranged(self._refined(z)), latents, rows, _CHUNK)
-
     def latents_of(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         if self.encoded is None or self.encoded.images is not values:
             return super().latents_of(values, rows)

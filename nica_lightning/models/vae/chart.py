@@ -40,6 +40,8 @@ _ANGLE_ROWS, _LEAST_ANGLE = 2000, 0.17
 """The rows at which angles are taken; and about the error of a tangent, in radians."""
 _ITERATIONS = 40
 """Of L-BFGS. More only fit the errors in the tangents."""
+_RIDGE = 1e-4
+"""On the slopes of the fit to a start, so that it does not follow single rows."""
 _STIFFNESS = 60.0
 """How much more the loss curves with a function's values than with the slowest one's slopes."""
 
@@ -63,8 +65,12 @@ class Chart:
         self.values = (features @ self.mixtures).float()
         slopes = [waves.slopes(z, step) @ self.mixtures for step in surface.steps.unbind(2)]
         self.slopes = torch.stack(slopes, dim=1).float()
+        self.variance = moments(self.values)
         self.energy = moments(self.slopes)
-        self.energy /= self.energy.diag().min()
+        relative = self.energy / self.energy.diag().min()
+        self.gram = self.variance + _RIDGE * relative
+        curvatures, axes = torch.linalg.eigh(relative + _STIFFNESS * self.variance)
+        self.units = axes / curvatures.sqrt()
         self.weights = torch.zeros(self.mixtures.shape[1], 0)
         for _ in range(surface.k):
             self._grow()
@@ -88,8 +94,8 @@ class Chart:
 
     def _next(self) -> Tensor:
         """The slowest function that is no overtone of the coordinates so far."""
-        variance = moments(self.values)
-        energy = moments(self.slopes)
+        variance = self.variance.clone()
+        energy = self.energy.clone()
         if k := self.weights.shape[1]:
             degree = _OVERTONE_DEGREES[k]
             terms = box.terms(k, lambda term: sum(term) <= degree, degree)
@@ -103,22 +109,19 @@ class Chart:
     @torch.enable_grad()
     def _slid(self, start: Tensor) -> Tensor:
         """The weights at the least `_loss` near the ranks of `start`, `(n, k)`."""
-        variance = moments(self.values)
         target = self.values.T @ (box.ranks(start) - 0.5) / len(start)
-        weights = torch.linalg.solve(variance + 1e-4 * self.energy, target)
-        curvatures, axes = torch.linalg.eigh(self.energy + _STIFFNESS * variance)
-        units = axes / curvatures.sqrt()
+        weights = torch.linalg.solve(self.gram, target)
         change = torch.zeros(weights.shape, requires_grad=True)
         optimiser = torch.optim.LBFGS([change], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
         def closure() -> Tensor:
             optimiser.zero_grad()
-            loss = self._loss(weights + units @ change)
+            loss = self._loss(weights + self.units @ change)
             loss.backward()
             return loss.detach()
 
         optimiser.step(closure)
-        return weights + units @ change.detach()
+        return weights + self.units @ change.detach()
 
     def _loss(self, weights: Tensor) -> Tensor:
         free = 0.5 + self.values @ weights

@@ -69,10 +69,10 @@ def is_sound(found: Encoded) -> bool:
 
 def usage(vae: FittedVAE, data: Data, found: Encoded) -> dict[str, Any]:
     """For the summary: `active_latents`, and the warning `collapsed` if they are too few."""
-    k = vae.inferred
-    active = informative_axes(found.views.reshape(-1, k), found.noise)[1] if is_sound(found) else 0
     if vae.refinement and vae.refinement.unfolding:
         return {"active_latents": vae.refinement.active}
+    k = vae.inferred
+    active = informative_axes(found.views.reshape(-1, k), found.noise)[1] if is_sound(found) else 0
     active = max(active, vae.refinement.active if vae.refinement else 0)
     if active and (active >= _FEW_IN_USE * k or _explained(vae, data) >= _LITTLE_EXPLAINED):
         return {"active_latents": active}

@@ -126,5 +126,4 @@ def _inner_products(vae: FittedVAE, pairs: np.ndarray) -> np.ndarray:
         differences = images[:, :, 0] - images[:, :, 1]
         return differences @ differences.mT
 
-    parts = np.array_split(pairs, -(-pairs[..., 0].size // vae.chunk_rows))
-    return np.concatenate([vae.in_chunks(products, part) for part in parts])
+    return vae.in_chunks(products, pairs, size=vae.chunk_rows // (2 * pairs.shape[1]))
