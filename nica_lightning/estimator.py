@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,9 +21,10 @@ from nica_lightning.estimation.saving import GivenRows, packed, write_run
 from nica_lightning.estimation.settings import Seed, check_settings, device_options, seed_of
 from nica_lightning.fitted import checkpoint, migrations
 from nica_lightning.fitted.following import Names
+from nica_lightning.fitted.gaps import log_densities
 from nica_lightning.fitted.loadings import Loadings, loadings_of
 from nica_lightning.fitted.profile import Profile, drawn_rows
-from nica_lightning.fitted.reading import Whole, unmasked
+from nica_lightning.fitted.reading import Whole, is_list, unmasked, with_index
 from nica_lightning.fitted.run import Fitted
 from nica_lightning.fitted.sources import Drop, indices, is_linear, source_names
 from nica_lightning.models.flow import Flow
@@ -41,9 +42,9 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
     """Nonlinear independent component analysis, by a flow that chooses its own depth and prior.
 
     Rows are taken to be in time order: the fit uses that order if it helps, and holds rows out in
-    long blocks. A row with a NaN or a masked value is left out of the fit, and gives a row of NaN
-    everywhere else. A column that is a clock or a counter is no signal, and is passed through.
-    `X` may also be an MNE `Raw`.
+    long blocks. A NaN or a masked value is a gap, and its row is used through the other cells. A
+    column that is a clock or a counter is no signal, and is passed through. `X` may also be an MNE
+    `Raw` or `Epochs`, an array `(epochs, channels, times)`, or a list of recordings.
 
     >>> S = np.random.default_rng(0).laplace(size=(2000, 2))
     >>> X = np.arcsinh(S @ [[2, 1], [-1, 2]])
@@ -52,8 +53,9 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
     array([1., 1.])
 
     Args:
-        n_components: The number of sources, or `auto` to choose it. The default is one for each
-            column; with fewer, the rows are taken as noise around a plane or a curved surface.
+        n_components: The number of sources; `auto` to choose it; or a share of the variance to
+            keep, such as 0.99. The default is one for each column; with fewer, the rows are taken
+            as noise around a plane or a curved surface.
         prior: A registered prior, or `auto` to choose one by held-out likelihood.
         activation: A registered invertible activation.
         max_depth: The most nonlinear blocks that a fit may use; 0 gives linear ICA.
@@ -81,6 +83,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         components_: `(k, m)`, with `S ≈ (X - mean_) @ components_.T`.
         mean_: `(m,)`: the row whose sources are all zero, which is near the mean of `X`.
         explained_variance_ratio_: `(k,)`: each source's share of the columns' summed variance.
+            Columns of different units are standardised first.
         n_iter_: The number of the solver's rounds, or of epochs.
     """
 
@@ -88,7 +91,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_components: int | Literal["auto"] | None = None,
+        n_components: float | Literal["auto"] | None = None,
         *,
         prior: Spec = "auto",
         activation: Spec = "learned",
@@ -121,7 +124,8 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         """Fit to the `(n, m)` rows of `X`. `y` is ignored.
 
         `condition` gives each row a label, such as a site or a regime, and each source a location
-        and a scale for each label. A row whose label is NaN or None is left out of the fit.
+        and a scale for each label. A row whose label is NaN or None is left out of the fit. Epochs
+        or a list of recordings may have one label each.
         """
         check_settings(self.get_params(deep=False))
         earlier = getattr(self, "model_", None) if self.warm_start else None
@@ -147,11 +151,14 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         self.n_components_ = len(model.order)
         self._profile = Profile.of_training(data)
         self._groups = None
-        self._keep(loadings_of(model, probe_rows(data)))
+        self._keep(loadings_of(model, probe_rows(data), data.observations.one_unit))
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The sources `(n, k)`, starting with the one that moves the data most."""
+        """The sources `(n, k)`, starting with the one that moves the data most.
+
+        The rows of epochs, or of several recordings, follow each other.
+        """
         return self._fitted().transform(self._new_rows(X)).to_numpy(copy=True)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
@@ -170,11 +177,13 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
 
         Sources go by name, as `s1`, by their column in what `transform` gives, from 0, or by a
         group of the last `stability`, as `g1`. What the model takes for noise is kept, and so is a
-        row with a gap, and a column or channel that was not fitted.
+        gap, and a column or channel that was not fitted.
 
         `drop_like` names columns or channels of `X` that record an artefact, such as an EOG lead.
         The sources that hold it are dropped too.
         """
+        if is_list(X):
+            return [self.clean(each, drop, drop_like) for each in X]
         fitted = self._fitted()
         part = self._fitted_part(X)
         given = self._observations(part)
@@ -191,7 +200,9 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         return pd.concat([cleaned, others], axis=1)[X.columns]
 
     def reconstruct(self, X: ArrayLike, drop: Drop = ()) -> Any:
-        """`X` rebuilt from its sources alone, with those in `drop` held at their median."""
+        """`X` rebuilt from its sources alone, with those in `drop` at their median. Gaps are filled."""
+        if is_list(X):
+            return [self.reconstruct(each, drop) for each in X]
         return self._like(X, np.array(self._fitted().reconstruct(self._new_rows(X), drop)))
 
     def to_mne(self, info: Any) -> Any:
@@ -204,20 +215,25 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log-density `(n,)` of each row, in the data's own units.
 
-        It is a lower bound where `summary_["score_is_bound"]` says so.
+        It is a lower bound where `summary_["score_is_bound"]` says so. For a row with gaps it is
+        an estimate, for the other cells.
         """
         fitted = self._fitted()
-        values = self._without_codes(self._observations(X)).values
+        rows = self._without_codes(self._observations(X))
         if fitted.profile:  # Rows of another kind are not refused, since their score tells.
-            fitted.profile.warn_if_far(values, fitted.columns, is_linear(fitted.model))
+            fitted.profile.warn_if_far(rows.values, fitted.columns, is_linear(fitted.model))
         if not self.summary_["normalised"]:
             warn("This activation is not onto, so do not compare its score with another model's.")
-        scores = self.model_.in_chunks(self.model_.log_prob, np.nan_to_num(values))
-        return np.where(np.isnan(values).any(1), np.nan, scores)
+        return log_densities(self.model_, rows)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """The mean log-density of the rows that have no gap, or a lower bound on it."""
+        """The mean of `score_samples` over the rows that are not empty."""
         return float(np.nanmean(self.score_samples(X)))
+
+    def score_rows(self, X: ArrayLike) -> pd.DataFrame:
+        """Each row's `log_likelihood`, calibrated `p_value` and `blame`, as by `nica score`."""
+        rows = with_index(self._without_codes(self._observations(X)), X)
+        return self._fitted().score_rows(rows)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
         """`(n_samples, m)` new rows. `random_state` defaults to the estimator's."""
@@ -321,7 +337,11 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         settings: dict[str, Any] = {
             "prior": self.prior,
             "activation": self.activation,
-            "n_components": int(k) if isinstance(k, Integral) else k,
+            "n_components": int(k)
+            if isinstance(k, Integral)
+            else float(k)
+            if isinstance(k, Real)
+            else k,
             "max_depth": int(self.max_depth),
         }
         with seeded(seed), drawing():  # A plug-in may draw as it is built.

@@ -15,6 +15,8 @@ _BLOCK_CELLS = 2_000_000
 _HASHED_BITS = 16
 _OFF_GRID = 0.381966
 """Far from any short binary or decimal fraction, so that no round number lies on an edge."""
+_SAME_UNIT = 10.0
+"""Sensors of one kind seldom differ in deviation by more, and units seldom by less."""
 _GREY_LEVELS = 1.0
 """JPEG decoders differ by less in the mean of half an image."""
 
@@ -32,6 +34,28 @@ def validation_start(rows: int) -> int:
 def unnamed_columns(m: int) -> list[str]:
     """The names that a table without a header gets."""
     return [f"x{j + 1}" for j in range(m)]
+
+
+def share_a_unit(deviations: np.ndarray, known: bool = False) -> bool:
+    """Whether the variances of columns with these `deviations` may be summed as they are."""
+    varying = deviations[deviations > 0]
+    return known or not len(varying) or bool(varying.max() / _SAME_UNIT <= varying.min())
+
+
+def has_gaps(values: np.ndarray) -> bool:
+    """Whether some row of a table lacks some of its cells, but not all."""
+    gaps = np.isnan(values)
+    return bool((gaps.any(axis=1) & ~gaps.all(axis=1)).any())
+
+
+def with_medians(values: np.ndarray) -> np.ndarray:
+    """`(n, m)` values with each column's median in its gaps, for checks that a gap must not trip."""
+    gaps = np.isnan(values)
+    if not gaps.any():
+        return values
+    some = np.sort(thinned(values, 100_000), axis=0)  # NaN comes last.
+    middle = np.count_nonzero(~np.isnan(some), axis=0) // 2
+    return np.where(gaps, np.nan_to_num(some[middle, np.arange(len(middle))]), values)
 
 
 def column_blocks(values: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -60,6 +84,7 @@ class Observations:
         rate: Rows a second, if they were sampled steadily.
         breaks: The rising indices of the rows that come just after a pause or a join. Nothing is
             filtered or predicted from the row before one of them to that row.
+        one_unit: The columns are known to share a unit.
     """
 
     values: np.ndarray
@@ -72,6 +97,7 @@ class Observations:
     marked_bad: np.ndarray | None = None
     rate: float | None = None
     breaks: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    one_unit: bool = False
 
     def __post_init__(self) -> None:
         if not self.columns and self.values.ndim == 2:
@@ -145,8 +171,14 @@ class Data(Protocol):
     """A datamodule after `setup`, as a model sees it."""
 
     observations: Observations
+    filled: Observations
+    """The same with a draw in each gap of the usable rows: what a model is fitted to."""
     rows: dict[str, np.ndarray]
     """Indices of the usable rows in `train`, `val` and `test`. The last two may be empty."""
+    late_rows: np.ndarray
+    """Rows with gaps that are in none of those, and only join a fit at its end."""
+    gaussian: Any
+    """The `RowGaussian` of those draws; `None` if there were no gaps."""
     codes: dict[int, list[float]]
     """The missing-value codes of each column that has any, by its position."""
 
@@ -170,4 +202,4 @@ def probe_index(data: Data) -> np.ndarray:
 
 def probe_rows(data: Data) -> np.ndarray:
     """The values of those."""
-    return data.observations.values[probe_index(data)]
+    return data.filled.values[probe_index(data)]

@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     transform = command("transform", "turn data into sources", "use.transform")
     reconstruct = command("reconstruct", "rebuild data without some sources", "use.reconstruct")
     clean = command("clean", "subtract some sources, and keep all the rest", "use.clean")
+    score = command("score", "give each row a p-value, and say what is to blame", "use.score")
     several: dict[str, Any] = {"nargs": "+", "default": [], "action": "extend"}
     for added in (reconstruct, clean):
         added.add_argument("--drop", metavar="SOURCE", help="as s2 s5, or a group as g1", **several)
@@ -73,13 +74,15 @@ def _parser() -> argparse.ArgumentParser:
     sample = command("sample", "draw new data from the model", "use.sample")
     sample.add_argument("--n", type=int, default=1000, help="how many rows (default 1000)")
     sample.add_argument("--seed", type=int, default=0, help="chooses the draw (default 0)")
-    for added in (transform, reconstruct, clean):
-        added.add_argument("source", metavar="INPUT", help="what the run's datamodule reads")
+    sample.add_argument("--output", required=True, metavar="FILE", help="where to write")
+    for added in (transform, reconstruct, clean, score):
+        purpose = "what the run's datamodule reads; or several files, or a pattern"
+        added.add_argument("sources", nargs="+", metavar="INPUT", help=purpose)
+        purpose = "where to write; for several inputs a folder, or a name with * for each one's"
+        added.add_argument("--output", required=True, metavar="FILE", help=purpose)
         group = added.add_argument_group("to read INPUT otherwise than the run's data, as in fit")
         for name, (kind, shown) in _READING.items():
             group.add_argument(f"--data.{name}", dest=name, type=kind, metavar=shown)
-    for added in (transform, reconstruct, clean, sample):
-        added.add_argument("--output", required=True, metavar="FILE", help="where to write")
     stability = command("stability", "judge which sources can be trusted", "trust.stability")
     stability.add_argument("--refits", type=int, default=1, metavar="N", help="rounds (default 1)")
     purpose = "for each refit (default: as many as the run had, if they are here)"
@@ -130,7 +133,7 @@ def _run(args: list[str]) -> None:
     given = vars(parser.parse_args(args or ["--help"]))
     module, _, function = given.pop("handler").partition(".")
     if "run" in given:
-        import_module(f"{__name__}.paths").check_run(given["run"], given.get("source"))
+        import_module(f"{__name__}.paths").check_run(given["run"], given.get("sources", ()))
     getattr(import_module(f"{__name__}.{module}"), function)(**given)
 
 

@@ -1,5 +1,6 @@
 """Keeps `--output` off the files that a command reads, and off a run's own."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,18 @@ _OWN = (
 )
 
 
-def require_safe(output: str, run: str, data: dict[str, Any] | None, source: str = "") -> None:
-    """`data` is the spec of the run's datamodule, and `source` the command's input."""
+def require_safe(
+    output: str, run: str, data: dict[str, Any] | None, sources: Sequence[str] = ()
+) -> None:
+    """`data` is the spec of the run's datamodule, and `sources` the command's inputs."""
     home = folder.folder_of(checkpoint.locate(run))
     settings = data["init_args"] if data else {}
-    own_data = [Path(path) for key in ("path", "root") if (path := settings.get(key))]
+    named = [path for key in ("path", "root") if (path := settings.get(key))]
+    own_data = [
+        Path(each) for path in named for each in ([path] if isinstance(path, str) else path)
+    ]
     guarded = [
-        *([("the input", Path(source))] if source else []),
+        *(("the input", Path(source)) for source in sources),
         # Data that lay in the run folder, or beside it, may have moved with it.
         *(
             ("the run's data", place / path.name)

@@ -10,6 +10,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSched
 from torch.optim import Optimizer
 
 from nica_lightning._support.errors import NicaError, require
+from nica_lightning._support.paths import expanded, is_several
 from nica_lightning.cli.arguments import PART_KEYS, unfolded
 from nica_lightning.data.base import DataModule
 from nica_lightning.models.base import Model
@@ -22,6 +23,7 @@ _OPTIONS = {
     "ckpt_path": "The checkpoint, or run folder, to resume or to score.",
     "wandb_project": "Log to this Weights & Biases project; null switches it off.",
 }
+_TABLE = "nica_lightning.data.table.Table"
 _WRAPPING = re.compile(
     r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Problem with given class"
     r'|Parser key "(model|data)"'
@@ -61,7 +63,10 @@ class CLI(LightningCLI):
             parser.add_argument("--output", type=str | None, help="The table of sources to write.")
 
     def before_instantiate_classes(self) -> None:
-        # So that the run finds its data from any working directory.
+        # So that the run finds its data from any working directory, and no file that comes later.
+        path = self.config.get("data.init_args.path")
+        if path is not None and self.config.get("data.class_path") == _TABLE and is_several(path):
+            self.config["data.init_args.path"] = [str(Path(p).absolute()) for p in expanded(path)]
         for key in ("data.init_args.path", "data.init_args.root", "init_from"):
             if isinstance(self.config.get(key), str):
                 self.config[key] = str(Path(self.config[key]).expanduser().absolute())

@@ -9,6 +9,7 @@ import yaml
 
 from nica_lightning._support.errors import NicaError, require
 from nica_lightning._support.packaged import find_config
+from nica_lightning._support.paths import Paths, expanded
 from nica_lightning.cli.options import SWITCHES, options_in
 
 # These read local files. To a plug-in, a path or an input may mean something else.
@@ -35,16 +36,19 @@ def check_options(args: list[str]) -> None:
     path = given.get("--data.path") or given.get("--data.init_args.path") or path
     # A run that is named may have moved, and taken its own copy of the rows along.
     if kind in _READ_FILES and isinstance(path, str) and path != "null" and not run:
-        _require_file(path)
+        if kind != "table":
+            _require_file(path)
+        elif not path.startswith("["):  # The parser reads a list.
+            _require_files(path)
 
 
-def check_run(run: str, source: str | None = None) -> None:
+def check_run(run: str, sources: Paths = ()) -> None:
     """For the commands that take a run, and perhaps an input to it."""
     path = Path(run).expanduser()
     require(path.exists(), f"There is no run folder or checkpoint at {path}.{_guess(path)}")
     config = (path if path.is_dir() else path.parent.parent) / "config.yaml"
-    if source is not None and _data_section(config).get("class_path") in _READ_FILES:
-        _require_file(source)
+    if sources and _data_section(config).get("class_path") in _READ_FILES:
+        _require_files(sources)
 
 
 def _data_section(config: Path) -> dict[str, Any]:
@@ -54,6 +58,11 @@ def _data_section(config: Path) -> dict[str, Any]:
         named: Any = {"class_path": section} if isinstance(section, str) else section
         return dict(named | (named.get("init_args") or {}))
     return {}
+
+
+def _require_files(given: Paths) -> None:
+    for name in expanded(given):
+        _require_file(name)
 
 
 def _require_file(name: str) -> None:

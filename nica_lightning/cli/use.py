@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nica_lightning._support.errors import require, warn
+from nica_lightning._support.errors import warn
+from nica_lightning.cli.jobs import Job
 from nica_lightning.cli.overwriting import require_safe
+from nica_lightning.fitted.anomalies import alarms
 from nica_lightning.fitted.run import Fitted, load
-from nica_lightning.io.new_input import OF_ONE_FILE, is_own
 from nica_lightning.io.signals import (
     Channels,
     Stream,
-    holds_signals,
     require_writable,
     write_channels,
     writes_sound,
@@ -26,47 +26,67 @@ _CENTRED_BY = 100_000
 """So many rows, evenly spread, give its median far more finely than anyone hears."""
 
 
-def transform(run: str, source: str, output: str, **reading: Any) -> None:
-    fitted = _open(run, output, source, **reading)
-    if fitted.reader.is_recording(source):
-        write_sources(fitted.transform_recording(source), output)
-    else:
-        write_sources(_table(fitted.transform(source), fitted), output)
-
-
-def reconstruct(run: str, source: str, output: str, drop: list[str], **reading: Any) -> None:
-    fitted = _open(run, output, source, **reading)
-    if fitted.reader.is_recording(source):
-        _write(fitted.reconstruct_recording(source, _sources(drop)), output)
+def transform(run: str, sources: list[str], output: str, **reading: Any) -> None:
+    job = Job(run, sources, output, reading)
+    if job.is_joined:
+        _write(Channels("The table", job.joined(Fitted.transform)), output)
         return
-    rows = fitted.read(source)
-    rebuilt = fitted.reconstruct(rows, _sources(drop))
-    if isinstance(rebuilt, pd.DataFrame):
-        _write(_table(rebuilt, fitted), output)
-    else:
-        _write_images(rebuilt, output, rows.labels)
+    for fitted, source, target in job.each(".csv"):
+        if fitted.reader.is_recording(source):
+            write_sources(fitted.transform_recording(source), target)
+        else:
+            write_sources(_table(fitted.transform(source), fitted), target)
+
+
+def score(run: str, sources: list[str], output: str, **reading: Any) -> None:
+    job = Job(run, sources, output, reading, tables_only=True)
+    if job.is_joined:
+        scores = job.joined(Fitted.score_rows)
+        _write(Channels("The table", scores), output)
+        print(alarms(scores))
+        return
+    for fitted, source, target in job.each(".csv"):
+        scores = fitted.score_rows(source)
+        _write(_table(scores, fitted), target)
+        print(alarms(scores))
+
+
+def reconstruct(run: str, sources: list[str], output: str, drop: list[str], **reading: Any) -> None:
+    for fitted, source, target in Job(run, sources, output, reading).each():
+        if fitted.reader.is_recording(source):
+            _write(fitted.reconstruct_recording(source, _sources(drop)), target)
+            continue
+        rows = fitted.read(source)
+        rebuilt = fitted.reconstruct(rows, _sources(drop))
+        if isinstance(rebuilt, pd.DataFrame):
+            _write(_table(rebuilt, fitted), target)
+        else:
+            _write_images(rebuilt, target, rows.labels)
 
 
 def clean(
-    run: str, source: str, output: str, drop: list[str], drop_like: list[str], **reading: Any
+    run: str, sources: list[str], output: str, drop: list[str], drop_like: list[str], **reading: Any
 ) -> None:
-    fitted = _open(run, output, source, **reading)
-    whole = fitted.read_whole(source)
-    if not (drop_like or _sources(drop)):
-        warn("No source was named by --drop or --drop_like, so nothing changes.")
-    like = fitted.likenesses(whole, drop_like)
-    for each in like:
-        if each.followers:
-            print(each)
-    cleaned = fitted.clean_whole(whole, _sources(drop), like)
-    if isinstance(cleaned, np.ndarray):
-        _write_images(cleaned, output, whole.rows.labels)
-    else:
-        _write(cleaned, output)
+    for fitted, source, target in Job(run, sources, output, reading).each():
+        whole = fitted.read_whole(source)
+        if not (drop_like or _sources(drop)):
+            warn("No source was named by --drop or --drop_like, so nothing changes.")
+        like = fitted.likenesses(whole, drop_like)
+        for each in like:
+            if each.followers:
+                print(each)
+        cleaned = fitted.clean_whole(whole, _sources(drop), like)
+        if isinstance(cleaned, np.ndarray):
+            _write_images(cleaned, target, whole.rows.labels)
+        else:
+            _write(cleaned, target)
 
 
 def sample(run: str, n: int, seed: int, output: str) -> None:
-    fitted = _open(run, output)
+    fitted = load(run)
+    require_safe(output, run, fitted.data)
+    if fitted.columns:
+        require_writable(output)
     rows = fitted.sample(n, seed)
     if isinstance(rows, pd.DataFrame):
         _write(_table(rows, fitted), output)
@@ -92,21 +112,6 @@ def _audible(sources: Stream) -> Stream:
 
 def _sources(drop: list[str]) -> list[str]:
     return [name.strip().lower() for item in drop for name in item.split(",") if name.strip()]
-
-
-def _open(run: str, output: str, source: str = "", **reading: Any) -> Fitted:
-    """The run, with the `reading` options that are set in the place of its own."""
-    fitted = load(run)
-    require_safe(output, run, fitted.data, source)
-    if fitted.columns:
-        require_writable(output)
-    if given := {name: value for name, value in reading.items() if value is not None}:
-        if given.keys() & OF_ONE_FILE:
-            require(not holds_signals(source), "A recording is read whole, and has no encoding.")
-            if not is_own(source, fitted.data["init_args"].get("path") if fitted.data else None):
-                given = dict.fromkeys(OF_ONE_FILE) | given | {"path": source}
-        fitted.reader.options = given
-    return fitted
 
 
 def _table(rows: pd.DataFrame, fitted: Fitted) -> Channels:

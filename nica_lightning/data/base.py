@@ -11,9 +11,11 @@ from nica_lightning._support.team import working_as
 from nica_lightning.data.batches import Batches
 from nica_lightning.data.checks import Checks, require_few_columns
 from nica_lightning.data.conditions import coded
+from nica_lightning.data.gaps import Gaps
 from nica_lightning.data.ranks import team_of
 from nica_lightning.data.splits import contiguous_split
 from nica_lightning.fitted import migrations
+from nica_lightning.flow.gaps.gaussian import RowGaussian
 from nica_lightning.io.inputs import Input
 from nica_lightning.io.tables import match_columns
 from nica_lightning.observations import Fingerprint, Observations
@@ -40,7 +42,10 @@ class DataModule(Input, Part, LightningDataModule):
     """
 
     observations: Observations
+    filled: Observations
     rows: dict[str, np.ndarray]
+    late_rows: np.ndarray
+    gaussian: RowGaussian | None
     unmended: Observations | None = None
     """What format 1 fingerprinted, if not `observations`: the rows with their codes, say."""
     fitted_columns: list[str] | None = None
@@ -93,11 +98,22 @@ class DataModule(Input, Part, LightningDataModule):
         if self.codes:
             self.unmended = self.unmended or self.observations
             self.observations = self.without_codes(self.observations)
+        self.observations = self.as_fitted(self.observations)
+        gaps = Gaps.of(self.observations, sound)
+        self.filled = replace(self.observations, values=gaps.values)
+        self.gaussian = gaps.gaussian
+        self.late_rows = gaps.late
         if data.split is None:
-            self.rows = contiguous_split(sound, self.holdout, condition, data.values)
+            values = data.values if gaps.gaussian is None else gaps.values
+            self.rows = contiguous_split(gaps.searched, self.holdout, condition, values)
         else:
             parts = {"val": sound[:0], "test": sound[:0], **data.split}
-            self.rows = {part: rows[np.isin(rows, sound)] for part, rows in parts.items()}
+            self.rows = {part: rows[np.isin(rows, gaps.searched)] for part, rows in parts.items()}
+            self.late_rows = np.intersect1d(gaps.late, parts["train"])
+
+    def as_fitted(self, rows: Observations) -> Observations:
+        """The copy of the rows that a model sees, once they have been checked as recorded."""
+        return rows
 
     @property
     def lends_test_rows(self) -> bool:
@@ -117,7 +133,7 @@ class DataModule(Input, Part, LightningDataModule):
         size = self.batch_size * self.batch_scale
         pinned = trainer is not None and trainer.strategy.root_device.type == "cuda"
         seed = generator().initial_seed()  # The run's, which every rank shares.
-        batches = Batches(self.observations, rows, size, seed, rank, world_size, pinned)
+        batches = Batches(self.filled, rows, size, seed, rank, world_size, pinned)
         require(
             len(rows) // len(batches) >= world_size,
             f"A batch has fewer rows than the {world_size} devices that share it. "
@@ -140,4 +156,4 @@ class DataModule(Input, Part, LightningDataModule):
         if self.observations.are_images:
             large = max(_SCORED_PIXELS // self.observations.values[0].size, 1)
             size = large if self.chunked else self.batch_size
-        return Batches(self.observations, rows, size)
+        return Batches(self.filled, rows, size)

@@ -11,11 +11,15 @@ import numpy as np
 from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.data.columns import check_columns
 from nica_lightning.data.glitches import glitches
-from nica_lightning.io.codes import Codes, coded_rows, find_codes, turns_search_off
+from nica_lightning.io.codes import Codes, as_gaps, find_codes, turns_search_off
 from nica_lightning.io.tables.limits import check_size
 from nica_lightning.io.tables.sheet import as_list
 from nica_lightning.io.wording import named, option
+from nica_lightning.observations import with_medians
 from nica_lightning.search.surfaces.preparation import MOST_SOURCES, ROWS_PER_SOURCE
+
+_FEWEST_CELLS = 10
+"""With fewer values, the draws in a column's gaps would be all that a fit saw of it."""
 
 
 @dataclass
@@ -39,12 +43,12 @@ class Checks:
     def run(
         self, values: np.ndarray, marked_bad: np.ndarray | None = None
     ) -> tuple[np.ndarray, Codes]:
-        """The rows of `(n, m)` values with no gap, code or glitch, and the codes.
+        """The rows of `(n, m)` values that have enough cells and no glitch, and the codes.
 
         Warns of each row left out and of each column that will make the sources less trustworthy,
         and raises `NicaError` if no fit is possible.
         """
-        rows, codes = self._sound_rows(values, marked_bad)
+        values, rows, codes = self._sound_rows(values, marked_bad)
         m = values.shape[1]
         if len(rows) < ROWS_PER_SOURCE * m and not self.reduced:
             warn(
@@ -57,7 +61,8 @@ class Checks:
 
     def _sound_rows(
         self, values: np.ndarray, marked_bad: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Codes]:
+    ) -> tuple[np.ndarray, np.ndarray, Codes]:
+        """The values with gaps for their codes, the sound rows, and the codes."""
         check_size("The data", *values.shape)
         require(
             values.shape[1] > 0,
@@ -68,11 +73,14 @@ class Checks:
                 f"Infinite values (inf) in column(s) {named(self.columns, infinite.any(axis=0))}, "
                 f"first in row {infinite.any(axis=1).argmax() + 1}. Correct or empty those cells."
             )
-        rows = _complete_rows(values, self.columns)
+        rows = _rows_with_cells(values, np.arange(len(values)), self.columns)
         if marked_bad is not None:
             rows = rows[~marked_bad[rows]]
             require(len(rows) > 1, "Too few rows to fit: the file marks the others as bad.")
-        codes, unclear = ({}, {}) if turns_search_off(self.na_values) else find_codes(values, rows)
+        codes: Codes = {}
+        unclear: Codes = {}
+        if not turns_search_off(self.na_values):
+            codes, unclear = find_codes(with_medians(values), rows)
         if unclear and self.na_values is None and not self.settled:
             raise NicaError(
                 f"{self._described(values, unclear)} lies far from all other values, and the other "
@@ -81,8 +89,28 @@ class Checks:
                 "In Python the parameter is na_values."
             )
         if codes:
-            rows = self._without_codes(values, rows, codes)
-        return self._without_glitches(values, rows), codes
+            self._warn_of_codes(values, codes)
+            values = as_gaps(values, codes)
+            rows = _rows_with_cells(values, rows, self.columns)
+        self._warn_of_gaps(values, rows, marked_bad)
+        return values, self._without_glitches(values, rows), codes
+
+    def _warn_of_gaps(
+        self, values: np.ndarray, rows: np.ndarray, marked_bad: np.ndarray | None
+    ) -> None:
+        gaps = np.isnan(values)
+        counts = gaps.sum(axis=0, where=np.isin(np.arange(len(values)), rows)[:, None])
+        if counts.any():
+            warn(
+                f"{counts.sum():,} cell(s) are gaps, most of them in {_most(counts, self.columns)}. "
+                "Their rows get sources from the cells that are there."
+            )
+        marked = 0 if marked_bad is None else marked_bad.sum()
+        if (left := len(values) - marked - len(rows)) > 0:
+            warn(
+                f"{left:,} of {len(values):,} rows are empty, or have gaps in most of their "
+                "cells, and are left out of the fit."
+            )
 
     def _without_glitches(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         found, culprits = glitches(values, rows)
@@ -95,20 +123,12 @@ class Checks:
         )
         return np.setdiff1d(rows, found, assume_unique=True)
 
-    def _without_codes(self, values: np.ndarray, rows: np.ndarray, codes: Codes) -> np.ndarray:
-        kept = rows[~coded_rows(values, codes)[rows]]
-        found = f"wild values that look like codes for a gap: {self._described(values, codes)}"
-        require(
-            len(kept) > 1,
-            f"Too few rows to fit: all but {len(kept)} hold {found}. "
-            "Leave out the columns with most, as --data.exclude does.",
-        )
+    def _warn_of_codes(self, values: np.ndarray, codes: Codes) -> None:
         warn(
-            f"{len(rows) - len(kept):,} row(s) are left out of the fit, since they hold {found}. "
-            "They count as gaps, unless na_values is the empty list []. To make them gaps in every "
-            f"column, {self._remedy(codes)}"
+            "Some cells hold wild values that look like codes for a gap: "
+            f"{self._described(values, codes)}. They count as gaps, unless na_values is the empty "
+            f"list []. To make them gaps in every column, {self._remedy(codes)}"
         )
-        return kept
 
     def _described(self, values: np.ndarray, codes: Codes) -> str:
         """`-200 in 'b' (60 rows), 'c' (3 rows)`, with the commonest first."""
@@ -149,24 +169,21 @@ def _spelling(code: float) -> str:
     return short if math.isclose(float(short), code, rel_tol=9e-8) else f"{code:.9g}"
 
 
-def _complete_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
-    gaps = np.isnan(values)
-    rows = np.flatnonzero(~gaps.any(axis=1))
-    counts = gaps.sum(axis=0)
-    worst = np.argsort(-counts, kind="stable")[:3]
-    most = ", ".join(f"{columns[j]!r} ({counts[j]:,})" for j in worst if counts[j])
-    if len(rows) < 2:
-        raise NicaError(
-            f"Too few rows to fit: {len(rows)} sample(s) (n_samples={len(rows)})"
-            + (
-                f" without gaps (NaN). Leave out those with most (--data.exclude): {most}."
-                if most
-                else "."
-            )
-        )
-    if most:
-        warn(
-            f"{len(values) - len(rows):,} of {len(values):,} rows have gaps and are left out of "
-            f"the fit. Most gaps are in {most}."
-        )
+def _rows_with_cells(values: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+    """Those of `rows` with at least half as many cells as the median row that is not empty."""
+    present = ~np.isnan(values)
+    counts = present.sum(axis=1)[rows]
+    rows = rows[2 * counts >= np.median(counts[counts > 0])] if counts.any() else rows[:0]
+    require(len(rows) > 1, f"Too few rows to fit: {len(rows)} sample(s) (n_samples={len(rows)}).")
+    scarce = present[rows].sum(axis=0) < min(_FEWEST_CELLS, len(rows) // 2)
+    require(
+        not scarce.any(),
+        f"Column(s) {named(columns, scarce)} are nearly all gaps (NaN), with too few values to "
+        "fit. Leave them out, as --data.exclude does.",
+    )
     return rows
+
+
+def _most(counts: np.ndarray, columns: Sequence[str]) -> str:
+    worst = np.argsort(-counts, kind="stable")[:3]
+    return ", ".join(f"{columns[j]!r} ({counts[j]:,})" for j in worst if counts[j])

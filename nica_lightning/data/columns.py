@@ -11,7 +11,7 @@ from nica_lightning.fitted.profile import FEW_VALUES
 from nica_lightning.flow.rank import REDUNDANT, lost_to_rounding
 from nica_lightning.io.tables.sheet import listed
 from nica_lightning.io.wording import named, option
-from nica_lightning.observations import column_blocks, thinned
+from nica_lightning.observations import column_blocks, thinned, with_medians
 
 NEARLY_COLLINEAR = 1e-6
 """If the others leave less of a column's variance unexplained, it was probably computed."""
@@ -25,7 +25,7 @@ def check_columns(
 ) -> None:
     """Judge `values[rows]`, and their `rank` if asked. The user has `left_out` some already."""
     varies, few, split = np.zeros((3, len(columns)), dtype=bool)
-    for place, block in column_blocks(values, rows):
+    for place, block in column_blocks(with_medians(values), rows):
         size = np.abs(block).max(axis=1, keepdims=True)
         block = np.ldexp(block, -np.frexp(size)[1])  # Exact, and no sum can then overflow.
         block.sort()
@@ -55,8 +55,9 @@ def check_columns(
     ):
         if mask.any():
             warn(f"Column(s) {named(columns, mask)} {finding}. {remedy}")
-    if rank and len(rows) > len(columns):  # With fewer rows any columns are collinear.
-        some = values[thinned(rows, 100_000)]
+    some = values[thinned(rows, 100_000)] if rank else values[:0]
+    some = some[~np.isnan(some).any(axis=1)]
+    if len(some) > len(columns):  # With fewer rows any columns are collinear.
         varies = some.max(axis=0) > some.min(axis=0)
         _check_rank(some[:, varies], list(compress(columns, varies)))
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from sklearn.utils.extmath import randomized_svd
 
-from nica_lightning.observations import column_blocks, thinned
+from nica_lightning.observations import column_blocks, thinned, with_medians
 from nica_lightning.search.linear import fastica
 
 FAR = 10.0
@@ -35,7 +35,9 @@ def glitches(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Those of `rows` that no mixing explains, and a mask of the columns in which they lie far."""
     if len(rows) < _FEWEST_ROWS:
         return rows[:0], np.zeros(values.shape[1], dtype=bool)
-    centre, reach, is_far = _far_rows(values, rows)
+    present = 1 - np.isnan(values)[rows].mean(axis=0)
+    values = with_medians(values)
+    centre, reach, is_far = _far_rows(values, rows, present)
     if not is_far.any():
         return rows[:0], np.zeros(values.shape[1], dtype=bool)
 
@@ -57,23 +59,27 @@ def glitches(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @np.errstate(over="ignore")
-def _far_rows(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _far_rows(
+    values: np.ndarray, rows: np.ndarray, present: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's median and the 99th percentile of its distances, and a mask of the far rows.
 
     Of under 500 rows the top 1% would be the outliers themselves, so a lower quantile is taken, and
     stretched to the 99th as for a Laplace tail, whose quantile at 1 - p is proportional to -log p.
+    So it is too where only the share `present` of a column is known, and the rest is its median.
     """
     n = len(rows)
     m = values.shape[1]
     above = max(n // 100, min(5, n // 10))
-    stretch = max(1.0, math.log(100) / math.log(n / above))
+    passed = (above / n / present).clip(max=0.5)
+    stretch = (math.log(100) / -np.log(passed)).clip(min=1)
     accidents = m // _COLUMNS_PER_ACCIDENT
     centre, reach = np.zeros((2, m))
     hits = np.zeros(n, dtype=int)
     for place, block in column_blocks(values, rows):
         centre[place] = np.median(block, axis=1)
         distance = np.abs(block - centre[place, None])
-        scale = stretch * np.partition(distance, n - 1 - above)[:, n - 1 - above]
+        scale = stretch[place] * np.partition(distance, n - 1 - above)[:, n - 1 - above]
         # A column that is almost constant has no scale by which a value is far.
         reach[place] = np.where(scale > 0, scale, np.inf)
         distance /= reach[place, None]

@@ -1,6 +1,7 @@
 """Daily log returns of stocks."""
 
 import re
+from dataclasses import replace
 
 import pandas as pd
 
@@ -9,7 +10,6 @@ from nica_lightning.data.base import DataModule
 from nica_lightning.data.checks import require_few_columns
 from nica_lightning.io.codes import as_gaps
 from nica_lightning.io.prices.input import PriceInput, ticker_names
-from nica_lightning.io.prices.markets import advise_on_listings
 from nica_lightning.io.prices.reading import log_returns, read_prices
 from nica_lightning.io.prices.yahoo import download
 from nica_lightning.io.tables.sheet import Options, as_list, listed
@@ -80,10 +80,9 @@ class Stocks(PriceInput, DataModule):
 
     def read(self) -> Observations:
         prices = self._download() if self.path is None else self._from_files()
-        returns = self._returns(prices)
+        returns = replace(self._returns(prices), one_unit=True)
         with muted():
             self.unmended = log_returns(prices)
-        advise_on_listings(returns, self._excluded())
         return returns
 
     def _download(self) -> pd.DataFrame:

@@ -1,7 +1,9 @@
 """A user's own table or recording."""
 
 from nica_lightning._support.errors import NicaError, warn
+from nica_lightning._support.paths import expanded, is_several, short_names
 from nica_lightning.data.base import DataModule
+from nica_lightning.io.several import joined
 from nica_lightning.io.signals import holds_signals
 from nica_lightning.io.signals.selection import rows_to_fit
 from nica_lightning.io.table_input import TableInput
@@ -14,10 +16,11 @@ class Table(TableInput, DataModule):
     """A table with one row per observation, or a recording.
 
     Tables are CSV, TSV, whitespace, Excel, Parquet or .npy files. Recordings are EDF, BDF, FIF,
-    EEGLAB, BrainVision, GDF, SNIRF, CNT, KIT, WAV, FLAC, AIFF, Ogg, MP3 or .mat files.
+    EEGLAB, BrainVision, GDF, SNIRF, CNT, KIT, WAV, FLAC, AIFF, Ogg, MP3 or .mat files. FIF,
+    EEGLAB and .mat files may hold epochs.
 
     Args:
-        path: The file.
+        path: The file; or a list of files, or a pattern such as `runs/*.edf`, to fit together.
         columns: The columns to use; by default all that hold numbers, but for a recording's
             trigger, reference and bad channels, and those of another kind, unit or rate. Without a
             header they are named x1, x2, …
@@ -42,7 +45,7 @@ class Table(TableInput, DataModule):
 
     def __init__(
         self,
-        path: str | None = None,
+        path: str | list[str] | None = None,
         columns: list[str] | str | None = None,
         exclude: list[str] | str | None = None,
         decimal: str | None = None,
@@ -80,12 +83,17 @@ class Table(TableInput, DataModule):
     def read(self) -> Observations:
         if self.path is None:
             raise NicaError("No table was given. Add --data.path FILE.")
+        paths = expanded(self.path)
+        parts = [self._read_one(path) for path in paths]
+        return joined(parts, short_names(paths)) if is_several(self.path) else parts[0]
+
+    def _read_one(self, path: str) -> Observations:
         options = self._options()
         optional = self.purpose != "fit"
-        if not holds_signals(self.path):
+        if not holds_signals(path):
             options |= {"condition_optional": optional, "signals": self.fitted_columns or ()}
-            return self._timed(read_table(self.path, self.columns, self.exclude, **options))
-        channels = self.read_signals(self.path)
+            return self._timed(read_table(path, self.columns, self.exclude, **options))
+        channels = self.read_signals(path)
         start = Options(**options).skip_rows
         if self.rate not in (None, channels.rate):
             warn(f"{channels.name} has a rate of {channels.rate:g} Hz; --data.rate is not used.")
@@ -100,7 +108,5 @@ class Table(TableInput, DataModule):
             condition_optional=optional,
         )
 
-    def setup(self, stage: str = "fit") -> None:
-        if not hasattr(self, "rows"):
-            super().setup(stage)  # Its checks must see the values as they were recorded.
-            self.observations = self.filtered(self.observations)
+    def as_fitted(self, rows: Observations) -> Observations:
+        return self.filtered(rows)

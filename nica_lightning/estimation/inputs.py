@@ -10,13 +10,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
-from nica_lightning._support.errors import warn
+from nica_lightning._support.errors import require, warn
 from nica_lightning.data.arrays import InMemory
 from nica_lightning.data.conditions import as_labels
+from nica_lightning.estimation.stacking import for_each_row, stacked
 from nica_lightning.fitted.profile import Profile
-from nica_lightning.fitted.reading import unmasked
+from nica_lightning.fitted.reading import is_list
 from nica_lightning.io.codes import as_gaps, turns_search_off
+from nica_lightning.io.several import joined
 from nica_lightning.io.signals import Channels, Stream, is_raw, read_channels
+from nica_lightning.io.signals.epochs import as_epochs, as_rows, is_epoch_array
 from nica_lightning.io.signals.raw import to_raw
 from nica_lightning.io.signals.selection import rows_to_apply, rows_to_fit
 from nica_lightning.io.tables.clocks import counters, no_signals, timing
@@ -59,23 +62,39 @@ class InputMixin:
     ) -> Observations:
         # Infinite values pass when fitting, because the checks there name their column.
         finite = False if reset else "allow-nan"
-        if is_raw(X):
-            channels = read_channels(X)
-            rows: Observations = (
-                rows_to_fit(channels) if reset else rows_to_apply(channels, self._columns())
-            )
+        if is_raw(X) or (is_list(X) and any(map(is_raw, X))):
+            rows, starts = self._recordings(X, reset)
             if reset:
                 self.n_features_in_ = len(rows.columns)
                 self._clocks = {}
                 self.feature_names_in_ = np.array(rows.columns, dtype=object)
         else:
             options = {"dtype": np.float64, "ensure_all_finite": finite}
-            rows = self._table(validate_data(self, unmasked(X), reset=reset, **options), reset)
+            table, starts = stacked(X)
+            rows = self._table(validate_data(self, table, reset=reset, **options), reset)
+            rows.breaks = np.union1d(rows.breaks, starts)
         if self.na_values is not None:
             given = np.ravel(self.na_values).tolist()
             rows.values = as_gaps(rows.values, dict.fromkeys(range(len(rows.columns)), given))
-        rows.condition = None if condition is None else as_labels(condition, len(rows.values))
+        if condition is not None:
+            count = len(rows.values)
+            rows.condition = as_labels(for_each_row(condition, count, starts), count)
         return rows
+
+    def _recordings(self, X: Any, reset: bool) -> tuple[Observations, np.ndarray]:
+        """The rows of MNE's objects, and where each later recording or epoch starts."""
+        parts = []
+        for i, each in enumerate(X if is_list(X) else [X]):
+            require(is_raw(each), "A list must hold only MNE's objects, or only tables.")
+            channels = read_channels(each)
+            channels.name = f"Recording {i}" if is_list(X) else channels.name
+            parts.append(
+                rows_to_fit(channels) if reset else rows_to_apply(channels, self._columns())
+            )
+        if not is_list(X):
+            return parts[0], parts[0].breaks
+        starts = np.cumsum([len(part.values) for part in parts])[:-1]
+        return joined(parts, range(len(parts)), "recording"), starts
 
     def _table(self, values: np.ndarray, reset: bool) -> Observations:
         """The signals among all the columns, which a new fit tells from the clocks."""
@@ -98,6 +117,8 @@ class InputMixin:
         if is_raw(X):
             return to_raw(read_channels(X).with_values(self._columns(), values))
         clocks = list(self._clocks)
+        if is_epoch_array(X):
+            return as_epochs(self._like(as_rows(X), values), X.shape[2])
         if not isinstance(X, pd.DataFrame):
             return self._with_clocks(values, np.asarray(X)[:, clocks])
         frame = pd.DataFrame(self._with_clocks(values), X.index, X.columns)
@@ -115,7 +136,7 @@ class InputMixin:
         """All that `X` holds, by name, of which `rows` are the model's part."""
         if is_raw(X):
             return read_channels(X)
-        table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(unmasked(X))
+        table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(stacked(X)[0])
         if not any(isinstance(name, str) for name in table.columns):
             table = table.set_axis(self._names(), axis=1)
         return Channels("X", table, rows.rate or (self._profile.rate if self._profile else None))

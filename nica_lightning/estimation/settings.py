@@ -18,6 +18,10 @@ def _within(value: Any, kind: type, least: float, limit: float = math.inf) -> bo
     return isinstance(value, kind) and least <= value < limit  # type: ignore[operator]
 
 
+def _is_share(value: Any) -> bool:
+    return _within(value, Real, 0, 1) and value > 0
+
+
 def _are_codes(value: Any) -> bool:
     listed = isinstance(value, list | tuple | np.ndarray)
     return value is None or all(isinstance(code, Real) for code in (value if listed else [value]))
@@ -27,8 +31,8 @@ _PART = (lambda x: isinstance(x, str | dict | registry.Part), "a registered name
 # name: (whether a value is accepted, what is)
 _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "n_components": (
-        lambda x: x is None or str(x) == "auto" or _within(x, Integral, 1),
-        "None, 'auto' or an integer from 1",
+        lambda x: x is None or str(x) == "auto" or _within(x, Integral, 1) or _is_share(x),
+        "None, 'auto', an integer from 1 or a share between 0 and 1",
     ),
     "prior": _PART,
     "activation": _PART,

@@ -25,7 +25,7 @@ FORMAT_VERSION = 4
 """`migrations` brings the earlier ones to it."""
 _PLAIN = {
     "flow": "flow:FittedFlow",
-    "oct_flow": "flow:FittedOCTFlow",
+    "oct_flow": "oct:FittedOCTFlow",
     "vae": "vae.model:FittedVAE",
 }
 """The models that can be used without Lightning, by their place in this part of the package."""

@@ -1,6 +1,6 @@
-"""The flows as plain torch."""
+"""The flow as plain torch."""
 
-import math
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
@@ -11,6 +11,7 @@ from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.activations.learned import LearnedMap
 from nica_lightning.fitted.model import FittedModel
 from nica_lightning.flow.density import MAP, PLANAR, Density
+from nica_lightning.flow.kept import Kept
 from nica_lightning.flow.networks import flow_network
 from nica_lightning.flow.networks.dense import flow_activation
 from nica_lightning.flow.scaling import Scaling
@@ -27,9 +28,6 @@ _NEED_FISHER = (
     "need the default flow: the fisher solver, the learned activation, a dense or linear network "
     "and no fixed depth."
 )
-_DEFAULT_WEIGHT = 10.0
-# These networks are function classes of their own, and need no penalty to be one.
-_OWN_CLASSES = ("linear", "conformal", "volume_preserving")
 
 
 def ignored_by_search(setting: str) -> str:
@@ -50,6 +48,8 @@ class FittedFlow(FittedModel):
     scaling: Scaling
     surface: Surface | None
     density: Density
+    kept: Kept
+    """What fills gaps, and what calibrates scores."""
     evidence: list[dict[str, Any]]
     held_out: list[float]
     """The test rows' mean log-likelihood by stretch, from before the model was fitted to them."""
@@ -59,7 +59,7 @@ class FittedFlow(FittedModel):
         prior: Spec = "auto",
         activation: Spec = "learned",
         network: str = "dense",
-        n_components: int | Literal["auto"] | None = None,
+        n_components: int | float | Literal["auto"] | None = None,
         max_depth: int = 8,
         solver: Literal["auto", "fisher", "adam"] = "auto",
         depth: int | None = None,
@@ -72,8 +72,10 @@ class FittedFlow(FittedModel):
         super().__init__()
         require(
             n_components in (None, "auto")
-            or (not isinstance(n_components, str) and n_components > 0),
-            f"n_components must be 1 or more, or auto, not {n_components!r}.",
+            or (isinstance(n_components, Integral) and int(n_components) > 0)
+            or (isinstance(n_components, float) and 0 < n_components < 1),
+            "n_components must be 1 or more, a share of the variance between 0 and 1, or auto, "
+            f"not {n_components!r}.",
         )
         require(max_depth >= 0 and (depth or 0) >= 0, "depth and max_depth must be 0 or more.")
         require((depth or 0) <= max_depth, f"depth is {depth}: raise max_depth, now {max_depth}.")
@@ -143,6 +145,7 @@ class FittedFlow(FittedModel):
         self.findings = dict(layout.pop("findings", {}))
         self.evidence = list(layout.pop("evidence", []))
         self.held_out = list(layout.pop("held_out", []))
+        self.kept = Kept(layout.pop("tensors", None))
         self.scaling = (Projection if layout.pop("projected", False) else Scaling)(columns, kept)
         self.chunk_rows = min(FittedModel.chunk_rows, _CHUNK_VALUES // columns)
         surface = layout.pop("surface", None)
@@ -168,6 +171,7 @@ class FittedFlow(FittedModel):
             "findings": self.findings,
             "evidence": self.evidence,
             "held_out": self.held_out,
+            "tensors": self.kept.shapes,
             **self.density.layout,
         }
 
@@ -268,68 +272,3 @@ class FittedFlow(FittedModel):
         if evidence := self.evidence + summary.get("n_components_evidence", []):
             summary["n_components_evidence"] = evidence
         return summary
-
-
-class FittedOCTFlow(FittedFlow):
-    """`OCTFlow`, which describes the arguments, without its training."""
-
-    def __init__(
-        self,
-        oct_weight: float | None = None,
-        prior: Spec = "learned",
-        activation: Spec = "learned",
-        network: str = "residual",
-        n_components: int | None = None,
-        max_depth: int = 8,
-        depth: int | None = None,
-        ramp: float = 0.7,
-        steps: int = 1000,
-        lr: float = 0.02,
-        standardize: bool = True,
-    ) -> None:
-        super().__init__(
-            prior="learned" if prior == "auto" else prior,
-            activation=activation,
-            network=network if max_depth else "linear",
-            n_components=n_components,
-            max_depth=max_depth,
-            depth=depth,
-            lr=lr,
-            standardize=standardize,
-        )
-        if oct_weight is None:
-            oct_weight = 0.0 if self.network in _OWN_CLASSES else _DEFAULT_WEIGHT
-        require(0 <= oct_weight < math.inf, f"oct_weight must be 0 or more, not {oct_weight}.")
-        require(0 <= ramp <= 1, f"ramp is a share of the steps, from 0 to 1, not {ramp}.")
-        require(steps > 0, f"steps must be 1 or more, not {steps}.")
-        self.oct_weight = float(oct_weight)
-        self.ramp = ramp
-        self.steps = steps
-        self.by_solver = True
-
-    @property
-    def searches(self) -> bool:
-        return False
-
-    @property
-    def keeps_geometry(self) -> bool:
-        return True
-
-    def build(self, structure: dict[str, Any]) -> None:
-        require(
-            not (structure.get("front") or structure.get("back") or structure.get("dynamics")),
-            "An OCT flow cannot continue a flow that distorts each column or has dynamics. "
-            "Start from an OCT flow's run, or leave --init_from out.",
-        )
-        super().build(structure)
-
-    def theory(self) -> Theory:
-        theory = super().theory()
-        linear = self.network in ("linear", "dense") and not self.density.depth
-        if linear or self.network == "conformal" or not self.oct_weight:
-            return theory
-        return Theory(
-            "locally only",
-            "an orthogonal coordinate transform has no smooth deformation that keeps the data's "
-            "distribution and its own boundary, but distant solutions may exist",
-        )

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from nica_lightning.fitted.model import FittedModel
-from nica_lightning.observations import thinned
+from nica_lightning.observations import share_a_unit, thinned
 
 _DECODED_ROWS = 2000
 _ROUNDING = 1e-9
@@ -24,6 +24,7 @@ class Loadings:
         mean: `(m,)`: the row whose sources are all zero.
         shares: `(k,)`: each source's share of the summed variance of the columns.
         r2: The share of the model's own rows that `mixing` explains, as a mean over the columns.
+        standardised: The columns differ in unit, so `shares` are those of standardised ones.
     """
 
     mixing: np.ndarray
@@ -31,6 +32,7 @@ class Loadings:
     mean: np.ndarray
     shares: np.ndarray
     r2: float
+    standardised: bool
 
     @property
     def exact(self) -> bool:
@@ -38,10 +40,11 @@ class Loadings:
 
     def figures(self) -> dict[str, Any]:
         """For `summary.json`."""
-        return {"explained_variance_ratio": self.shares.tolist(), "loadings_r2": self.r2}
+        shares = {"explained_variance_ratio": self.shares.tolist(), "loadings_r2": self.r2}
+        return shares | {"shares_standardised": self.standardised}
 
 
-def loadings_of(model: FittedModel, x: np.ndarray) -> Loadings:
+def loadings_of(model: FittedModel, x: np.ndarray, one_unit: bool = False) -> Loadings:
     """The loadings of `model` over the `(n, m)` rows `x`. Nothing of size `(m, m)` is formed."""
     s = model.in_chunks(model.to_sources, x).astype(np.float64)
     x, s = (part[np.isfinite(s).all(1)] for part in (x, s))
@@ -67,11 +70,13 @@ def loadings_of(model: FittedModel, x: np.ndarray) -> Loadings:
     mixing[~varies] = 0
 
     # ‖aⱼ‖² var(sⱼ), rescaled so that slightly correlated sources still sum to what they explain.
-    largest = span.max()
-    total = (x / largest).var(0).sum()
-    own = ((mixing / largest) ** 2).sum(0) * s.var(0)
-    explained = 1 - ((x - s @ mixing.T) / largest).var(0).sum() / total
-    return Loadings(mixing, unmixing, mean, own / own.sum() * max(explained, 0), r2)
+    deviations = (x / unit).std(0) * span
+    standardised = not share_a_unit(deviations, one_unit)
+    sizes = np.where(varies, deviations, np.inf) if standardised else np.full(len(span), span.max())
+    total = (x / sizes).var(0).sum()
+    own = ((mixing / sizes[:, None]) ** 2).sum(0) * s.var(0)
+    explained = 1 - ((x - s @ mixing.T) / sizes).var(0).sum() / total
+    return Loadings(mixing, unmixing, mean, own / own.sum() * max(explained, 0), r2, standardised)
 
 
 def _regression(s: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.fitted import referencing, units
 from nica_lightning.fitted.model import FittedModel
 from nica_lightning.io.tables.sheet import listed
-from nica_lightning.observations import Data, probe_rows, thinned, usable
+from nica_lightning.observations import Data, probe_rows, thinned, usable, with_medians
 
 FEW_VALUES = 10
 """A column with no more distinct values is not continuous."""
@@ -54,7 +54,7 @@ class Profile:
 
     @classmethod
     def of_training(cls, data: Data) -> Self:
-        values = data.observations.values
+        values = data.filled.values
         rows = probe_rows(data)
         return replace(
             cls.of(rows),
@@ -63,7 +63,7 @@ class Profile:
             spread=units.spread(rows),
             calm=units.calm(values[_stretches(usable(data), values.shape[1])]),
             covariance=referencing.covariance(_compared(values)),
-            flags=_flags(data.observations.recorded, usable(data)),
+            flags=_flags(with_medians(data.observations.recorded), usable(data)),
         )
 
     @classmethod
@@ -99,8 +99,7 @@ class Profile:
     def check(self, values: np.ndarray, columns: list[str], linear: bool) -> None:
         """Refuse `(n, m)` values in another unit or reference, and name those that lie far out."""
         rows = _compared(values)
-        if len(rows) >= units.FEWEST_ROWS:
-            self._check_units(rows, columns)
+        self._check_units(_some(values), columns)
         if self.covariance is not None and (new := referencing.covariance(rows)) is not None:
             sign = referencing.other_reference(self.covariance, new)
             require(
@@ -113,7 +112,7 @@ class Profile:
     def _check_units(self, rows: np.ndarray, columns: list[str]) -> None:
         fitted = _GAUSSIAN_SPREAD * self.deviation if self.spread is None else self.spread
         calm = fitted / _USUAL_CALM if self.calm is None else self.calm
-        new = units.spread(rows)
+        new = units.spread_of_present(rows)
         judged = np.flatnonzero((new > 0) & (fitted > 0))
         if not len(judged):
             return
@@ -173,8 +172,13 @@ def _flags(values: np.ndarray, rows: np.ndarray) -> list[int]:
 
 def _compared(values: np.ndarray) -> np.ndarray:
     """An even share of the rows that have no gap."""
-    rows = thinned(values, max(_COMPARED_VALUES // values.shape[1], _FEWEST_DRAWS))
-    return rows[np.isfinite(rows).all(axis=1)].astype(float, copy=False)
+    rows = _some(values)
+    return rows[np.isfinite(rows).all(axis=1)]
+
+
+def _some(values: np.ndarray) -> np.ndarray:
+    most = max(_COMPARED_VALUES // values.shape[1], _FEWEST_DRAWS)
+    return thinned(values, most).astype(float, copy=False)
 
 
 def _stretches(rows: np.ndarray, columns: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """New data, read as a run's own was."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +12,16 @@ import pandas as pd
 
 from nica_lightning import registry
 from nica_lightning._support.errors import muted, require
+from nica_lightning._support.paths import short_names
 from nica_lightning.fitted.profile import Profile
 from nica_lightning.io.images.input import ImageInput, read_for_model
 from nica_lightning.io.inputs import Input
 from nica_lightning.io.prices.input import PriceInput
-from nica_lightning.io.signals import Channels, Recording, Stream, holds_signals
+from nica_lightning.io.several import joined
+from nica_lightning.io.signals import Channels, Recording, Stream, holds_signals, is_raw
 from nica_lightning.io.signals.stream import Read
 from nica_lightning.io.table_input import TableInput
-from nica_lightning.observations import Observations
+from nica_lightning.observations import Observations, has_gaps
 
 EXCERPT_VALUES = 8_000_000
 """What is judged of a long recording: two minutes of 64 channels at 1 kHz, with dozens of blinks.
@@ -55,18 +58,32 @@ class Reader:
         columns: list[str],
         shape: list[int],
         profile: Profile | None,
+        options: dict[str, Any] | None = None,
     ) -> None:
         self.spec = spec
         self.columns = columns
         self.shape = shape
         self.profile = profile
-        self.options: dict[str, Any] = {}
-        """Arguments of the datamodule to change. Set them before anything is read."""
+        self.options = options or {}
+
+    def with_options(self, options: dict[str, Any]) -> "Reader":
+        """With these arguments of the datamodule changed."""
+        return Reader(self.spec, self.columns, self.shape, self.profile, options)
+
+    @property
+    def takes_files(self) -> bool:
+        """Whether a text is a path. To a plug-in, it may mean something else."""
+        return self.spec is None or self.spec["class_path"] in _INPUTS
 
     def rows(self, data: Any) -> Observations:
         """The fitted columns of `data`, in their order."""
         if len(self.shape) > 1 and type(self._data).read_input is Input.read_input:
             return read_for_model(data, self.shape)
+        if self._table and is_list(data):
+            parts = [self.rows(each) for each in data]
+            if all(isinstance(each, str | os.PathLike) for each in data):
+                return joined(parts, short_names(data))
+            return joined(parts, range(len(parts)), "recording")
         rows = self._data.read_input(unmasked(data), self.columns)
         return with_index(self._data.without_codes(rows), data)
 
@@ -100,19 +117,21 @@ class Reader:
         assert table is not None and isinstance(stream, Stream)
         if len(whole.spans) == 1:  # The excerpt is all of it.
             return function(whole.rows).__getitem__
-        margin = table.margin(stream) if filtered else 0
+        reach = table.margin(stream)
 
-        def piece(span: slice) -> np.ndarray:
+        def piece(span: slice, margin: int = reach * filtered) -> np.ndarray:
             wider = slice(max(span.start - margin, 0), min(span.stop + margin, stream.length))
             with muted():  # The excerpt has given the warnings.
                 rows = table.read_spans(stream, self.columns, [wider])
             inner = slice(span.start - wider.start, span.stop - wider.start)
+            if margin < reach and has_gaps(rows.values):  # Only a filtered copy can be filled.
+                return piece(span, reach)
             if not margin:
                 return function(rows)
             values = table.filtered(rows).values[inner]
             return function(Recording(values, self.columns, unfiltered=rows.values[inner]))
 
-        return stream.piecewise(piece, fewest_rows=margin)
+        return stream.piecewise(piece, fewest_rows=reach * filtered)
 
     def filtered(self, channel: np.ndarray, rows: Observations) -> np.ndarray:
         """One more `(n,)` channel of `rows`, filtered as they were."""
@@ -163,6 +182,14 @@ def _excerpt(stream: Stream) -> list[slice]:
     length = most // _STRETCHES
     starts = np.linspace(0, stream.length - length, _STRETCHES).astype(int).tolist()
     return [slice(start, start + length) for start in starts]
+
+
+def is_list(data: Any) -> bool:
+    """Whether `data` is several recordings, tables or files, and not the rows of one table."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    first = data[0]
+    return is_raw(first) or isinstance(first, str | os.PathLike) or getattr(first, "ndim", 0) > 1
 
 
 def unmasked(data: Any) -> Any:

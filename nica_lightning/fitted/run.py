@@ -14,12 +14,14 @@ from nica_lightning import registry
 from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.fitted.anomalies import scored
 from nica_lightning.fitted.following import Names, likenesses
+from nica_lightning.fitted.gaps import filled
 from nica_lightning.fitted.loadings import loadings_of
 from nica_lightning.fitted.mne_ica import as_mne
 from nica_lightning.fitted.model import WHITE, FittedModel
 from nica_lightning.fitted.profile import Profile, drawn_rows
-from nica_lightning.fitted.reading import Reader, Whole, with_index
+from nica_lightning.fitted.reading import Reader, Whole, is_list, with_index
 from nica_lightning.fitted.references import Likeness
 from nica_lightning.fitted.sources import (
     Drop,
@@ -32,6 +34,7 @@ from nica_lightning.fitted.sources import (
     without,
 )
 from nica_lightning.io.signals import Channels, Stream, is_raw
+from nica_lightning.io.signals.epochs import is_epoch_array
 from nica_lightning.io.signals.raw import to_raw
 from nica_lightning.io.tables import read_matching
 from nica_lightning.io.tables.sheet import listed
@@ -64,9 +67,10 @@ def from_checkpoint(contents: dict[str, Any]) -> "Fitted":
 class Fitted:
     """What `load` returns.
 
-    Data goes in as a path, a DataFrame, an array or an MNE `Raw` of whatever the run's datamodule
-    reads: prices for a stocks run. Tables come out as DataFrames, and images as arrays
-    `(n, C, H, W)` with values from 0 to 255. A row with a gap gives a row of NaN.
+    Data goes in as a path, a DataFrame, an array, or MNE's `Raw` or `Epochs`, of whatever the run's
+    datamodule reads: prices for a stocks run. A list is several recordings.
+    Tables come out as DataFrames, and images as arrays
+    `(n, C, H, W)` with values from 0 to 255. A row with gaps gets sources from its other cells.
 
     >>> from tempfile import TemporaryDirectory
     >>> from nica_lightning import NonlinearICA
@@ -107,7 +111,7 @@ class Fitted:
 
     def transform(self, data: Any) -> pd.DataFrame:
         """The sources `s1` … `sk` of each row."""
-        rows = self.read(data)
+        rows = filled(self.core, self.read(data))
         sources = unmixed(self.core, rows.values, rows.columns)
         return pd.DataFrame(sources, rows.labels, source_names(sources.shape[1]), copy=False)
 
@@ -118,22 +122,34 @@ class Fitted:
         return self._framed(mixed(self.core, sources.values), sources.labels)
 
     def reconstruct(self, data: Any, drop: Drop = ()) -> pd.DataFrame | np.ndarray:
-        """The data rebuilt from its sources, with those in `drop` held at their training median."""
+        """The data rebuilt from its sources, with those in `drop` held at their training median.
+
+        A gap gets the value that is expected there, with what the row shows of its noise.
+        """
         rows = self.read(data)
         return self._framed(self._rebuilding(rows, drop)(rows), rows.labels)
 
     def clean(self, data: Any, drop: Drop = (), drop_like: Names = ()) -> Any:
         """The data less what the sources in `drop` add to it. Everything else is kept.
 
-        That includes what the model takes for noise, and columns that it was not fitted to. A `Raw`
-        gives a new `Raw`. The sources that follow a channel in `drop_like`, such as an EOG lead,
-        are dropped too.
+        That includes what the model takes for noise, and columns that it was not fitted to. A `Raw`,
+        epochs or a list give a new one. The sources that follow a channel in `drop_like`, such as
+        an EOG lead, are dropped too.
         """
+        if self.columns and is_list(data):
+            return [self.clean(each, drop, drop_like) for each in data]
         whole = self.read_whole(data)
         cleaned = self.clean_whole(whole, drop, self.likenesses(whole, drop_like))
         if isinstance(cleaned, Stream):
-            return to_raw(cleaned) if is_raw(data) else cleaned.table
+            return to_raw(cleaned) if is_raw(data) or is_epoch_array(data) else cleaned.table
         return cleaned.as_given() if isinstance(cleaned, Channels) else cleaned
+
+    def score_rows(self, data: Any) -> pd.DataFrame:
+        """Each row's `log_likelihood`, its calibrated `p_value`, and a column or source to `blame`.
+
+        Where the model has dynamics, a row is judged by the rows before it.
+        """
+        return scored(self.core, self.read(data))
 
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
@@ -242,11 +258,12 @@ class Fitted:
 
     def _cleaning(self, sample: Observations, dropped: list[int]) -> _OfRows:
         """What cleans any piece of the input that `sample` is from."""
-        level = resting_level(self.core, sample, dropped)
+        level = resting_level(self.core, filled(self.core, sample), dropped)
         kept = self._passed_through()
 
         def clean(rows: Observations) -> np.ndarray:
-            values = without(self.core, rows, dropped, level)
+            values = without(self.core, filled(self.core, rows), dropped, level)
+            values[np.isnan(rows.recorded)] = np.nan
             if kept.any():
                 values[:, kept] = rows.recorded[:, kept]
             return values.clip(0, WHITE) if rows.are_images else values
@@ -261,10 +278,16 @@ class Fitted:
         kept = self._passed_through()
 
         def rebuild(rows: Observations) -> np.ndarray:
-            sources = self.transform(rows).to_numpy(copy=True)
+            gaps = np.isnan(rows.values)
+            rows = filled(self.core, rows)
+            sources = unmixed(self.core, rows.values, rows.columns)
             known = ~np.isnan(sources).any(1)
-            sources[np.ix_(known, dropped)] = self.core.median.cpu().numpy()[dropped]
-            values = mixed(self.core, sources)
+            held = sources.copy()
+            held[np.ix_(known, dropped)] = self.core.median.cpu().numpy()[dropped]
+            values = mixed(self.core, held)
+            if gaps.any():
+                whole = mixed(self.core, sources) if dropped else values
+                values[gaps] += (rows.values - whole)[gaps]
             if kept.any():
                 values[np.ix_(known, kept)] = rows.recorded[np.ix_(known, kept)]
             return values

@@ -48,7 +48,7 @@ def indices(model: FittedModel, drop: Drop, groups: Mapping[str, list[str]]) -> 
 
 
 def unmixed(model: FittedModel, values: np.ndarray, columns: list[str]) -> np.ndarray:
-    """The sources `(n, k)` of rows, and NaN for a row with a gap."""
+    """The sources `(n, k)` of rows whose gaps have been `filled`, and NaN for an empty row."""
     return _on_whole_rows(model, model.to_sources, values, columns)
 
 
@@ -59,6 +59,11 @@ def mixed(model: FittedModel, sources: np.ndarray) -> np.ndarray:
     if lost.any():
         warn(f"{lost.sum():,} rows have no preimage under this model, and are left empty.")
     return values
+
+
+def require_finite(values: np.ndarray, names: list[str]) -> None:
+    for name in np.array(names)[np.isinf(values).any(0)]:
+        raise NicaError(f"Column '{name}' has an infinite value. Mend it or leave it empty.")
 
 
 def resting_level(model: FittedModel, rows: Observations, dropped: list[int]) -> Tensor:
@@ -94,9 +99,9 @@ def without(
 
     change = _on_whole_rows(model, contribution, sources, source_names(sources.shape[1]))
     lost = ~np.isfinite(change.reshape(len(change), -1)).all(1)
-    if lost.any():
-        warn(f"{lost.sum():,} rows have a gap or no preimage, and are left as they were.")
-        change[lost] = 0
+    change[lost] = 0
+    if (lost := lost & ~np.isnan(sources).all(1)).any():
+        warn(f"{lost.sum():,} rows have no preimage, and are left as they were.")
     return np.subtract(original, change, out=change)
 
 
@@ -105,8 +110,7 @@ def _on_whole_rows(
 ) -> np.ndarray:
     if values.ndim > 2:
         return model.in_chunks(function, values)
-    for name in np.array(names)[np.isinf(values).any(0)]:
-        raise NicaError(f"Column '{name}' has an infinite value. Mend it or leave it empty.")
+    require_finite(values, names)
 
     def with_gaps(rows: Tensor) -> Tensor:
         result = function(rows.nan_to_num())

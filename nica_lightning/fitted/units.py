@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 FEWEST_ROWS = 8
 """Fewer rows can lie close together by chance."""
@@ -18,6 +19,16 @@ def spread(rows: np.ndarray) -> np.ndarray:
     """The width of the central 80% of the values along the first axis, which no event changes."""
     low, high = np.quantile(rows, [0.1, 0.9], axis=0)
     return high - low
+
+
+def spread_of_present(rows: np.ndarray) -> np.ndarray:
+    """The same for `(n, m)` rows with gaps; 0 for a column with too few values to tell."""
+    enough = np.count_nonzero(~np.isnan(rows), axis=0) >= FEWEST_ROWS
+    found = np.zeros(rows.shape[1])
+    if enough.any():
+        low, high = pd.DataFrame(rows[:, enough]).quantile([0.1, 0.9]).to_numpy()
+        found[enough] = high - low
+    return found
 
 
 def calm(rows: np.ndarray) -> np.ndarray:

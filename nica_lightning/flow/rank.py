@@ -36,12 +36,14 @@ def lost_to_rounding(x: np.ndarray) -> np.ndarray:
     the variance w'Cw, of which w'Rw is rounding. The eigenvectors of R w = μ C w with μ near 1 are
     therefore empty. For each, the column with most weight in them is set aside.
     """
-    x = thinned(x, _MOST_ROWS)
+    x = thinned(x[~np.isnan(x).any(axis=1)], _MOST_ROWS)
+    if len(x) < _ROWS_PER_COLUMN * x.shape[1]:
+        return np.zeros(0, dtype=int)
     size = np.abs(x).max(axis=0)
     z = x / np.where(size > 0, size, 1)  # Squares of the values could overflow.
     deviation = np.where(np.ptp(z, axis=0) > 0, z.std(axis=0), np.inf)
     z = (z - z.mean(axis=0)) / deviation
-    if len(x) < _ROWS_PER_COLUMN * x.shape[1] or len(keep := independent(z.T @ z / len(z))) < 2:
+    if len(keep := independent(z.T @ z / len(z))) < 2:
         return np.zeros(0, dtype=int)
     z = z[:, keep]
     error = np.array([_step(x[:, j]) / size[j] / deviation[j] for j in keep]) / np.sqrt(12)

@@ -108,14 +108,6 @@ def turns_search_off(na_values: Any) -> bool:
     return na_values is not None and not any(as_list(na_values))
 
 
-def coded_rows(values: np.ndarray, codes: Codes) -> np.ndarray:
-    """Mask the rows of `(n, m)` values that hold a code."""
-    mask = np.zeros(len(values), dtype=bool)
-    for column, found in codes.items():
-        mask |= np.isin(values[:, column], found)
-    return mask
-
-
 def as_gaps(values: np.ndarray, codes: Codes) -> np.ndarray:
     """`(n, m)` values with NaN for the codes, which match at float32's precision too."""
     values = values.astype(np.float64) if codes else values

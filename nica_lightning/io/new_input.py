@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from nica_lightning._support.errors import NicaError, muted, warn
+from nica_lightning._support.paths import Paths
 
 OF_ONE_FILE = ("encoding", "skip_rows", "max_rows")
 """These would garble or cut a plain file, such as one that the run itself has written."""
 
 
-def is_own(source: str | os.PathLike[str], own: str | None) -> bool:
-    """Whether `source` is the file `own`, to which a run was fitted."""
-    return (
-        bool(own) and Path(str(own)).expanduser().resolve() == Path(source).expanduser().resolve()
-    )
+def is_own(source: str | os.PathLike[str], own: Paths | None) -> bool:
+    """Whether `source` is one of the files `own`, to which a run was fitted."""
+    paths = [own] if isinstance(own, str | os.PathLike) else own or []
+    return Path(source).expanduser().resolve() in [Path(p).expanduser().resolve() for p in paths]
 
 
 def options_for(
-    source: Any, own: str | None, options: dict[str, Any], read: Callable[..., object]
+    source: Any, own: Paths | None, options: dict[str, Any], read: Callable[..., object]
 ) -> dict[str, Any]:
     """The options for `read(source, **options)`, where the run was fitted to the file `own`.
 

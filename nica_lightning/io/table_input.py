@@ -25,7 +25,7 @@ from nica_lightning.observations import Observations
 class TableInput(Input):
     """`Table`, which describes the options, as far as it reads new rows."""
 
-    path: str | None = None
+    path: str | list[str] | None = None
     exclude: list[str] | str | None = None
     decimal: str | None = None
     dayfirst: bool | None = None

@@ -116,6 +116,11 @@ class Plugged(Step):
     def unmix(self, x: Tensor, rows: Rows | None = None) -> tuple[Tensor, Tensor]:
         return self._unmix(self.weight, x, rows)
 
+    def evaluate(self, weight: Tensor, x: Tensor, rows: Rows | None) -> tuple[Tensor, Tensor]:
+        """A plug-in gives only a row's log-determinant, which its channels then share equally."""
+        y, logdet = self._unmix(weight, x, rows)
+        return y, logdet[:, None].expand_as(y) / y.shape[1]
+
     def mix(self, y: Tensor, noisy: bool = False) -> Tensor:
         return self._call(self.weight, "inverse", y)
 

@@ -96,7 +96,7 @@ class Model(FittedModel, LightningModule):
 
     def prepare(self, data: Data) -> None:
         """Create the networks and the preprocessing for this data. Runs on every rank."""
-        self.build({"shape": list(data.observations.values.shape[1:])})
+        self.build({"shape": list(data.filled.values.shape[1:])})
 
     def encode_all(self, data: Data, team: Team) -> None:
         """Use all ranks once more after training, for what the first would then do alone."""
@@ -145,7 +145,7 @@ class Model(FittedModel, LightningModule):
     @torch.no_grad()
     def examine(self, data: Data) -> None:
         """Record whether the sources are independent, as the model claims."""
-        values = data.observations.values
+        values = data.filled.values
         used = self.sources_in_use
 
         def sources(rows: np.ndarray) -> np.ndarray:
@@ -173,7 +173,7 @@ class Model(FittedModel, LightningModule):
         self._gathered = None
 
     def _latents(self, data: Data) -> Tensor:
-        latents = self.latents_of(data.observations.values, probe_index(data))
+        latents = self.latents_of(data.filled.values, probe_index(data))
         return torch.from_numpy(latents).to(self.device)
 
     # For a subclass's hooks

@@ -47,7 +47,7 @@ def in_runs(rows: np.ndarray, columns: int) -> np.ndarray:
 @torch.no_grad()
 def examine_flow(flow: FittedFlow, data: Data) -> Facts:
     """`misfit` and `gaussian_sources` for a flow, which has not been fitted to the test rows."""
-    values = data.observations.values
+    values = data.filled.values
     density = flow.density
     reduced = density.sources < len(flow.scaling.scale) or flow.surface is not None
 

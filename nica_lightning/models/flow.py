@@ -12,19 +12,22 @@ from nica_lightning import registry
 from nica_lightning._support.errors import require, warn
 from nica_lightning._support.randomness import drawing, generator
 from nica_lightning.fitted.flow import FittedFlow
+from nica_lightning.flow.kept import Kept
 from nica_lightning.flow.surfaces.plane import Plane
 from nica_lightning.flow.surfaces.projection import Projection
 from nica_lightning.layers.checking import check
 from nica_lightning.layers.rows import Rows
+from nica_lightning.models import gaps
 from nica_lightning.models.base import Model
+from nica_lightning.models.calibration import calibrate
 from nica_lightning.models.examination import examine_flow
-from nica_lightning.models.rows import scaled_parts
-from nica_lightning.observations import Data, thinned, usable
+from nica_lightning.models.finishing import finishing_rounds, score_test_rows
+from nica_lightning.models.rows import scaled_parts, some_rows
+from nica_lightning.observations import Data, thinned
 from nica_lightning.search.base import Solver
 from nica_lightning.search.choice import Choices
 from nica_lightning.search.fisher import FisherSolver
 from nica_lightning.search.ranks import Ranks
-from nica_lightning.search.stretches import by_stretch
 from nica_lightning.search.surfaces import preparation
 from nica_lightning.search.surfaces.solver import SurfaceSolver
 
@@ -50,7 +53,7 @@ class Flow(FittedFlow, Model):
         network: The function class, such as `dense` or `linear`.
         n_components: The number of sources. The default is one for each column. With fewer, the
             rows are taken to lie near a plane or a curved surface, and the rest is noise. `auto`
-            chooses the number by held-out likelihood.
+            chooses the number by held-out likelihood, and a share such as 0.99 by the variance.
         max_depth: The most nonlinear blocks that a fit may use; 0 gives a linear model.
         solver: `fisher` chooses depth and prior and stops by itself; it needs the learned
             activation in a dense or linear network. `adam` trains a network of fixed depth on
@@ -69,6 +72,7 @@ class Flow(FittedFlow, Model):
     """Whether the wider search may follow the greedy one."""
     solver: Solver | None = None
     _saved: dict[str, Any] | None = None
+    _redrawn: Tensor | None = None
 
     @property  # type: ignore[misc]
     def automatic_optimization(self) -> bool:
@@ -102,7 +106,7 @@ class Flow(FittedFlow, Model):
         return SurfaceSolver(self.surface, *common, counting, isinstance(self.scaling, Projection))
 
     def prepare(self, data: Data) -> None:
-        values = data.observations.values
+        values = data.filled.values
         require(values.ndim == 2, "A flow needs a table. For images use --config images.yaml.")
         mode = "none" if not self.standardize else "alike" if self.keeps_geometry else "each"
         scaling, sources, evidence = preparation.prepare(
@@ -122,7 +126,7 @@ class Flow(FittedFlow, Model):
             if spec not in (None, "auto", "none"):
                 check(registry.build(kind, spec), sources)
         if self.density.reduction is not None:
-            self.density.reduction.fit(scaling(_some_rows(data, data.rows["train"])))
+            self.density.reduction.fit(scaling(some_rows(data, data.rows["train"])))
 
     def finish(self, data: Data) -> None:
         # Training is quicker in float32; in float64 a round trip is exact to the eye.
@@ -140,22 +144,18 @@ class Flow(FittedFlow, Model):
             )
         super().finish(data)
         if not self.held_out:
-            self.score_test_rows(data)
+            score_test_rows(self, gaps.judged(self, data))
+        gaps.learn_to_fill(self, data)
+        calibrate(self, data)
 
     def examine(self, data: Data) -> None:
         if "adequate" not in self.findings:  # A solver's model is examined before its last rows.
-            self.findings |= examine_flow(self, data)
-
-    def score_test_rows(self, data: Data) -> None:
-        """Record the figures of the test rows, which the model must not have been fitted to."""
-        if self.density.network.onto and len(data.rows["test"]):
-            log_prob = self.in_chunks(self.log_prob, data.observations.values, data.rows["test"])
-            self.findings["test_log_likelihood"] = float(log_prob.mean())
-            self.held_out = by_stretch(torch.from_numpy(log_prob))
+            self.findings |= examine_flow(self, gaps.judged(self, data))
 
     def release(self) -> None:
         super().release()
         self.solver = None
+        self._redrawn = None
 
     def solve(self, data: Data, start: FittedFlow | None = None) -> None:
         """Run the solver to its end on the CPU, without a Trainer. It continues `start`."""
@@ -184,7 +184,7 @@ class Flow(FittedFlow, Model):
         )
         if stage == "fit":
             columns, fitted = (
-                self.training_data.observations.values.shape[1],
+                self.training_data.filled.values.shape[1],
                 len(self.scaling.shift),
             )
             require(
@@ -208,7 +208,7 @@ class Flow(FittedFlow, Model):
     @torch.no_grad()
     def _follow(self, data: Data) -> None:
         """Move the linear reductions, which no solver trains, to a continued fit's rows."""
-        x = _some_rows(data, np.union1d(data.rows["train"], data.rows["val"]))
+        x = some_rows(data, np.union1d(data.rows["train"], data.rows["val"]))
         self.scaling.follow(x)
         if self.density.reduction is not None:
             scaled = self.scaled(x)
@@ -230,7 +230,7 @@ class Flow(FittedFlow, Model):
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
         super().on_save_checkpoint(contents)
         if self.solver is not None:
-            contents["solved"] = self.solver.finished
+            contents |= {"solved": self.solver.finished, "redrawn": self._redrawn}
             if not contents["nica"]["unsaved"]:  # Its candidates hold the parts that they use.
                 progress = self.solver.progress
                 contents["solver"] = apply_to_collection(progress, registry.Part, registry.plain)
@@ -238,17 +238,24 @@ class Flow(FittedFlow, Model):
     def on_train_start(self) -> None:
         saved = self._saved
         self._saved = None
-        if not self.by_solver:
-            return
         if saved and self._had_finished(saved):
             self.trainer.should_stop = True
             return
+        self.kept = Kept()
+        if not self.by_solver:
+            return
+        self._redrawn = saved.get("redrawn") if saved else None
+        solver = self._start_solver()
+        if saved and "solver" in saved:
+            solver.resume(saved["solver"])
+            self.trainer.should_stop |= solver.finished
+
+    def _start_solver(self) -> Solver:
         ranks = Ranks(self.global_rank, self.trainer.world_size)
         seed = ranks.decide(generator().initial_seed)
-        self.solver = self.make_solver(scaled_parts(self, self.training_data), ranks, seed)
-        if saved and "solver" in saved:
-            self.solver.resume(saved["solver"])
-            self.trainer.should_stop |= self.solver.finished
+        rows = scaled_parts(self, gaps.with_cells(self.training_data, self._redrawn))
+        self.solver = self.make_solver(rows, ranks, seed)
+        return self.solver
 
     def configure_optimizers(self) -> Any:
         if self.by_solver:
@@ -290,33 +297,31 @@ class Flow(FittedFlow, Model):
         solver.advance()
         self._take_parts(solver)
         self.findings = solver.findings()
-        if solver.finished:  # In the same round, so that no checkpoint lies between.
-            self._finish_on_all_rows(solver, data)
+        if not solver.finished:
+            return
+        # All in the same round, so that no checkpoint lies between.
+        if self._redrawn is None and self.searches and not self.continued and solver is self.solver:
+            self._redrawn = gaps.redrawn_cells(self, data)
+            if self._redrawn is not None:
+                self._start_solver()
+                return
+        judged = gaps.judged(self, data)
+        score_test_rows(self, judged)
+        self.findings |= examine_flow(self, judged)
+        for _ in finishing_rounds(self, solver, data) if data.lends_test_rows else ():
+            self._take_parts(solver)
 
     def _take_parts(self, solver: Solver) -> None:
         if isinstance(solver, SurfaceSolver):
             self.surface = solver.surface
             self.density = solver.density
 
-    def _finish_on_all_rows(self, solver: Solver, data: Data) -> None:
-        """Score the model on the test rows, and only then fit it to all."""
-        self.score_test_rows(data)
-        self.examine(data)
-        if not data.lends_test_rows:
-            return
-        if isinstance(self.scaling, Projection) and isinstance(self.surface, Plane):
-            self.scaling.cpu().follow(_some_rows(data, usable(data)))
-            self.scaling.to(self.device)
-            solver.rows = scaled_parts(self, data)
-        solver.finish()
-        self._take_parts(solver)
-
     def on_train_epoch_end(self) -> None:
         if self.by_solver:
             data = self.training_data
             rows = thinned(data.rows["train"], min(_LOGGED_ROWS, self.chunk_rows))
             with torch.no_grad():
-                x = torch.tensor(data.observations.values[rows], device=self.device)
+                x = torch.tensor(data.filled.values[rows], device=self.device)
                 loss = -self.log_prob(x, quick=True).mean()
             self.log("depth", float(self.depth_in_use), sync_dist=True)
         else:
@@ -337,9 +342,3 @@ class Flow(FittedFlow, Model):
 
     def test_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         self.evaluate("test", batch)
-
-
-def _some_rows(data: Data, rows: np.ndarray) -> Tensor:
-    """Enough of `rows` for their principal components, in the data's units on the CPU."""
-    values = data.observations.values
-    return torch.tensor(values[preparation.sample(rows, values.shape[1])], dtype=torch.float64)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from nica_lightning._support.errors import require, warn
-from nica_lightning.fitted.flow import FittedOCTFlow
+from nica_lightning.fitted.oct import FittedOCTFlow
 from nica_lightning.flow.contrast import jacobian, with_jacobian
 from nica_lightning.flow.networks.residual import rows_at_once
 from nica_lightning.layers.rows import Rows
@@ -15,6 +15,7 @@ from nica_lightning.observations import Data, probe_rows
 from nica_lightning.search.base import Solver
 from nica_lightning.search.penalised import PenalisedSolver, Schedule
 from nica_lightning.search.ranks import Ranks
+from nica_lightning.search.surfaces.preparation import count_for_share
 
 _MOST_SOURCES, _UNLIKE_SCALES = 200, 100.0
 
@@ -54,8 +55,11 @@ class OCTFlow(FittedOCTFlow, Flow):
 
     def prepare(self, data: Data) -> None:
         shape = data.observations.values.shape
+        wanted = self.n_components
+        if len(shape) == 2 and isinstance(wanted, float):
+            wanted = count_for_share(data, wanted)
         require(
-            len(shape) != 2 or int(self.n_components or shape[1]) <= _MOST_SOURCES,
+            len(shape) != 2 or int(wanted or shape[1]) <= _MOST_SOURCES,
             f"An OCT flow fits at most {_MOST_SOURCES} sources, since each row has a Jacobian. "
             "Ask for fewer with --model.n_components.",
         )

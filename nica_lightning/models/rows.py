@@ -6,6 +6,7 @@ import torch
 from nica_lightning.fitted.flow import FittedFlow
 from nica_lightning.layers.rows import Rows
 from nica_lightning.observations import Data
+from nica_lightning.search.surfaces import preparation
 
 
 def scaled_parts(flow: FittedFlow, data: Data) -> dict[str, Rows]:
@@ -15,7 +16,7 @@ def scaled_parts(flow: FittedFlow, data: Data) -> dict[str, Rows]:
 
 def scaled_rows(flow: FittedFlow, data: Data, index: np.ndarray) -> Rows:
     """The rows with these numbers, on the flow's device."""
-    values = data.observations.values
+    values = data.filled.values
     # A place is skipped at each break, so that the rows on its two sides are no neighbours.
     skipped = np.searchsorted(data.observations.breaks, index, side="right")
     position = torch.tensor(index + skipped, device=flow.device)
@@ -25,3 +26,9 @@ def scaled_rows(flow: FittedFlow, data: Data, index: np.ndarray) -> Rows:
     labels = data.observations.condition
     label = 0 * index if labels is None else labels[index]
     return Rows(x, position, torch.tensor(label, device=flow.device))
+
+
+def some_rows(data: Data, rows: np.ndarray) -> torch.Tensor:
+    """Enough of `rows` for their principal components, in the data's units on the CPU."""
+    values = data.filled.values
+    return torch.tensor(values[preparation.sample(rows, values.shape[1])], dtype=torch.float64)

@@ -1,6 +1,6 @@
 """What the report shows of each source: its course, a zoom, its spectrum and its loadings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ _FEWEST_ZOOMED, _FEWEST_FOR_SPECTRUM = 400, 64
 _LIVELY = 0.9
 """The zoom shows the stretch whose peak is at this quantile: an event, but not the worst glitch."""
 _LONGEST_SEGMENT = 8192
-MOST_BARS, _STRONGEST = 40, 5
+MOST_BARS, _STRONGEST, _AT_A_GLANCE = 40, 12, 4
 
 
 class Bar(NamedTuple):
@@ -45,7 +45,8 @@ class Timeline:
         rows = np.unique(np.linspace(start, end - 1, 4).astype(int))
         if self.labels.name is None and pd.api.types.is_integer_dtype(self.labels):
             return [(row - start, f"row {row + 1:,}") for row in rows.tolist()]
-        texts = self.labels[rows].astype(str).fillna("")
+        levels = self.labels[rows].to_frame().astype(str).fillna("")
+        texts = [" ".join(parts) for parts in levels.itertuples(index=False)]
         return list(zip((rows - start).tolist(), texts, strict=True))
 
 
@@ -104,6 +105,19 @@ def bar_rows(columns: list[str], *series: tuple[np.ndarray, str]) -> list[tuple[
         )
         for j in shown
     ]
+
+
+def strongest_bars(columns: list[str], values: np.ndarray) -> list[tuple[str, float]]:
+    """The few columns that a source moves most, each with a bar's length from −1 to 1."""
+    top = float(np.abs(values).max()) or 1.0
+    return [(columns[j], values[j] / top) for j in strongest(values)[:_AT_A_GLANCE]]
+
+
+def growth(log_returns: np.ndarray, timeline: Timeline) -> charts.Chart:
+    """A portfolio's cumulative log return, in percent."""
+    ticks = timeline.ticks(0, len(log_returns))
+    chart = charts.trace_chart(100 * log_returns, ticks, clip=False)
+    return replace(chart, paths={"spectrum": chart.paths["trace"]})
 
 
 def strongest(values: np.ndarray) -> list[int]:

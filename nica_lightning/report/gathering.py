@@ -20,7 +20,7 @@ from nica_lightning.io.tables.cells import unescape
 from nica_lightning.observations import thinned
 from nica_lightning.report.charts import without_far
 from nica_lightning.report.images import score_table
-from nica_lightning.report.page import MOST_SOURCES, PICTURES, Contents, render
+from nica_lightning.report.page import PICTURES, Contents, render
 from nica_lightning.report.sources import histograms
 
 REPORT = "report.html"
@@ -103,7 +103,7 @@ def _add_loadings(contents: Contents, path: Path, fitted: Fitted, sources: np.nd
         mixing = loadings.mixing.T
         unmixing = loadings.unmixing
         contents.summary = loadings.figures() | contents.summary
-    moves = (mixing * without_far(sources).std(0)[:, None])[:MOST_SOURCES]
+    moves = mixing * without_far(sources).std(0)[:, None]
     pictures = [_read(path / SCALP_MAP.format(j + 1), Path.read_bytes) for j in range(len(moves))]
     contents.scalp_maps = pictures if all(pictures) else []
     if contents.scalp_maps:
@@ -111,6 +111,12 @@ def _add_loadings(contents: Contents, path: Path, fitted: Fitted, sources: np.nd
     elif fitted.data and fitted.data["class_path"] == "stocks":
         contents.loadings = moves
         contents.portfolios = unmixing / np.abs(unmixing).sum(1, keepdims=True)
+        if contents.sources is not None:
+            returns = model.in_chunks(
+                model.to_data, np.nan_to_num(contents.sources.to_numpy(float))
+            )
+            traded = contents.sources.notna().all(axis=1).to_numpy()[:, None]
+            contents.growth = np.nancumsum(returns @ contents.portfolios.T * traded, axis=0)
     elif fitted.profile is not None:
         contents.loadings = moves / np.where(
             fitted.profile.constant, np.inf, fitted.profile.deviation
@@ -129,7 +135,9 @@ def _title(fitted: Fitted, path: Path) -> str:
         return path.absolute().name
     settings = fitted.data.get("init_args", {})
     origin = settings.get("path") or settings.get("root")
-    name = os.fsencode(Path(origin or "").name).decode("utf-8", "backslashreplace")
+    first, *others = origin if isinstance(origin, list) else [origin or ""]
+    name = os.fsencode(Path(first).name).decode("utf-8", "backslashreplace")
+    name += f" and {len(others):,} more" if others else ""
     return name or f"the {fitted.data['class_path']} data"
 
 
@@ -156,7 +164,8 @@ def _matrix(path: Path, names: list[str], rows: int) -> np.ndarray:
 
 
 def _sources(path: Path, names: list[str]) -> pd.DataFrame:
-    label = pd.read_csv(path, nrows=0).columns[0]
-    if label == names[0]:
+    labels = list(pd.read_csv(path, nrows=0).columns[: -len(names)])
+    if not labels:
         return pd.read_csv(path, skip_blank_lines=False)[names].astype(float)
-    return pd.read_csv(path, converters={label: unescape}).set_index(label)[names].astype(float)
+    table = pd.read_csv(path, converters=dict.fromkeys(labels, unescape))
+    return table.set_index(labels)[names].astype(float)

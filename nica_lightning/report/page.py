@@ -15,7 +15,6 @@ from nica_lightning.report.reduction import RULE, evidence_charts, reduction_wor
 from nica_lightning.report.sources import Histogram
 from nica_lightning.report.verdict import Facts, choices, findings, prior_role
 
-MOST_SOURCES = 50
 _MOST_MAPS, _MOST_EPOCHS = 48, 500
 _CURVES = {
     "loss": "Loss (lower is better)",
@@ -59,11 +58,12 @@ class Contents:
 
     Attributes:
         sources: Every row's sources, with NaN in gaps, indexed by the rows' labels.
-        histograms: One for each source that is shown.
-        loadings: `(shown, m)`: how far a column moves for one standard deviation of a source. It
+        histograms: One for each source.
+        loadings: `(k, m)`: how far a column moves for one standard deviation of a source. It
             is in the column's own standard deviations, unless there are maps or portfolios.
-        portfolios: `(shown, m)`: for returns, the weight of each stock in a source.
-        scalp_maps: PNG files, one for each source that is shown.
+        portfolios: `(k, m)`: for returns, the weight of each stock in a source.
+        growth: `(n, k)`: each portfolio's log return up to each row.
+        scalp_maps: PNG files, one for each source.
         scores: A table of ready texts, with a row for each method.
         maps: For a column's index, values in its units and what its learned map makes of them.
         history: The contents of `metrics.csv`.
@@ -81,6 +81,7 @@ class Contents:
     histograms: list[Histogram] = field(default_factory=list)
     loadings: np.ndarray | None = None
     portfolios: np.ndarray | None = None
+    growth: np.ndarray | None = None
     scalp_maps: list[bytes] = field(default_factory=list)
     scores: pd.DataFrame | None = None
     maps: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
@@ -112,7 +113,7 @@ def render(contents: Contents) -> str:
         rule=RULE,
         prior_role=prior_role(c.summary),
         gaps=0 if c.sources is None else int(c.sources.iloc[:, 0].isna().sum()),
-        cards=[_card(c, i) for i in range(min(c.summary["n_sources"], MOST_SOURCES))],
+        cards=[_card(c, i) for i in range(c.summary["n_sources"])],
         maps=maps,
         curves=_curves(c.history),
         pictures=pictures,
@@ -132,7 +133,8 @@ def template(name: str) -> Template:
 
 
 def _card(c: Contents, i: int) -> dict[str, Any]:
-    card: dict[str, Any] = dict.fromkeys(["trace", "zoom", "spectrum", "scalp", "line", "bars"])
+    parts = ["trace", "zoom", "spectrum", "growth", "scalp", "line", "bars", "strongest"]
+    card: dict[str, Any] = dict.fromkeys(parts)
     shares = c.summary.get("explained_variance_ratio")
     rate = c.summary.get("rate")
     card |= {"name": f"s{i + 1}", "share": shares[i] if shares else None}
@@ -140,20 +142,23 @@ def _card(c: Contents, i: int) -> dict[str, Any]:
     card["histogram"] = charts.histogram_chart(c.histograms[i]) if c.histograms else None
     if c.sources is not None and not c.images:
         values = c.sources.iloc[:, i].to_numpy(float)
-        card["trace"], card["zoom"] = cards.course(values, cards.Timeline(c.sources.index, rate))
+        timeline = cards.Timeline(c.sources.index, rate)
+        card["trace"], card["zoom"] = cards.course(values, timeline)
+        if c.growth is not None:
+            card["growth"] = cards.growth(c.growth[:, i], timeline)
         card["spectrum"] = cards.spectrum(values, rate)
     if c.loadings is None:
         return card
+    card["strongest"] = cards.strongest_bars(c.columns, c.loadings[i])
     if c.scalp_maps:
         card["scalp"] = base64.b64encode(c.scalp_maps[i]).decode()
-        card["strongest"] = [c.columns[j] for j in cards.strongest(c.loadings[i])[:3]]
     elif c.portfolios is not None:
         card["bars"] = cards.bar_rows(
             c.columns, (c.loadings[i], "+z.2%"), (c.portfolios[i], "+z.0%")
         )
     else:
         card["bars"] = cards.bar_rows(c.columns, (c.loadings[i], "+z.2f"))
-    if card["bars"] and len(c.columns) > cards.MOST_BARS:
+    if card["bars"] and len(c.columns) > cards.MOST_BARS and c.portfolios is None:
         card["line"] = cards.across_columns(c.loadings[i], c.columns)
     return card
 

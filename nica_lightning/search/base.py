@@ -35,6 +35,10 @@ class Solver:
         """Do one round."""
         raise NotImplementedError
 
+    def use_rows(self, rows: dict[str, Rows]) -> None:
+        """Take other rows, or other values of them, for `finish`."""
+        self.rows = rows
+
     def finish(self) -> None:
         """After the last round, and once the model has been scored, fit it to all the rows."""
         raise NotImplementedError

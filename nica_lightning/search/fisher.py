@@ -53,13 +53,13 @@ class FisherSolver(Solver):
         some = rows["train"].thinned(10 * settings.FEWEST_ROWS).x.cpu()
         in_time = not is_sorted(some)
         choices = replace(choices, time=choices.time and in_time)
-        if len(some.unique(dim=0)) < settings.FEWEST_ROWS:
+        self.few_points = len(some.unique(dim=0)) < settings.FEWEST_ROWS
+        if self.few_points:
             # A few points, however often repeated, cannot show a curve.
             choices = replace(choices, time=False)
             max_depth = 0
         else:
-            rows = without_ties(with_noise_floor(rows) if choices.time else rows)
-            rows, eventful = ready_for_events(rows)
+            rows, eventful = _readied(rows, choices.time)
             choices = replace(choices, eventful=eventful)
         if density.sources**2 > settings.MOST_WEIGHTS_PER_ROW * len(rows["train"]):
             max_depth = 0
@@ -67,6 +67,7 @@ class FisherSolver(Solver):
         roomy = wider.has_room(len(rows["train"]), density.sources, max_depth)
         self.choices = replace(choices, roomy=choices.roomy and roomy)
         self.max_depth = max_depth
+        self.has_new_rows = len(rows["test"]) > 0
         self.work = copy.deepcopy(density)
         train = rows["train"]
         val = rows["val"]
@@ -122,13 +123,17 @@ class FisherSolver(Solver):
             self._tell(fits[-1])
         _restore(self.density, leader() or fits[-1], self.train.x)
 
+    def use_rows(self, rows: dict[str, Rows]) -> None:
+        self.rows = rows if self.few_points else _readied(rows, self.choices.time)[0]
+        self.has_new_rows = True
+
     @torch.no_grad()
     def finish(self) -> None:
         density = self.density
         rows = Rows.joined(list(self.rows.values()))
         trial = Trial("finishing on all rows", None, None, settings.FINAL_STEPS, "final")
         self.work = density
-        for _ in range(settings.MOST_FINISHES if len(self.rows["test"]) else 0):
+        for _ in range(settings.MOST_FINISHES if self.has_new_rows else 0):
             if self._optimise(density.layers, density.source_model, rows, trial):
                 break
         if not density.depth and density.reduction is None and len(rows) >= settings.FEWEST_ROWS:
@@ -306,6 +311,11 @@ class FisherSolver(Solver):
             fit["dependence"], fit["chance"] = lagged_dependence(
                 outputs(layers, some).cpu(), some.cpu()
             )
+
+
+def _readied(rows: dict[str, Rows], in_order: bool) -> tuple[dict[str, Rows], bool]:
+    """The rows as the optimiser takes them, and whether they have rare events."""
+    return ready_for_events(without_ties(with_noise_floor(rows) if in_order else rows))
 
 
 def _with_bursts_gathered(density: Density, rows: Rows) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from nica_lightning._support.errors import require
 from nica_lightning.data.base import DataModule
 from nica_lightning.fitted import checkpoint
-from nica_lightning.fitted.run import source_names
+from nica_lightning.fitted.run import from_checkpoint, source_names
 from nica_lightning.training.notices import quiet_lightning
 from nica_lightning.training.processes import process_group
 from nica_lightning.training.signals import Signals
@@ -39,7 +39,9 @@ def predict(contents: dict[str, Any], data: DataModule, **options: Any) -> pd.Da
     observations = data.observations
     rows = slice(len(sources))  # Fewer than all, under `limit_predict_batches`.
     if not observations.are_images:
-        sources[np.isnan(observations.values[rows]).any(1)] = np.nan
+        gappy = np.isnan(observations.values[rows]).any(1)
+        if gappy.any():  # Their batches held draws, and not what the model expects.
+            sources[gappy] = from_checkpoint(contents).transform(observations)[rows][gappy]
     labels = None if observations.labels is None else observations.labels[rows]
     return pd.DataFrame(sources, labels, source_names(sources.shape[1]))
 

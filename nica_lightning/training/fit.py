@@ -166,7 +166,7 @@ def _conclude(
         seen = recorder.history[-1]["step"] * len(data.rows["train"]) / len(data.train_dataloader())
         summary["images_per_second"] = seen / max(summary["phase_seconds"]["training"], 0.001)
     if recorder.folder is not None:
-        summary |= baseline_scores(data.observations, summary["n_sources"])
+        summary |= baseline_scores(data.filled, summary["n_sources"])
         phases.begin("writing")
         write_outputs(recorder.folder, model, data, summary)
         folder.write_summary(recorder.folder, summary := summary | phases.figures())
@@ -239,7 +239,11 @@ def _warn_of_unused_settings(model: Model, earlier: Model) -> None:
     asked = registry.plain(model.arguments)
     kept = registry.plain(model.structure())
     for name, key in (("prior", "prior"), ("depth", "depth"), ("n_components", "sources")):
-        if key in kept and asked.get(name) not in (None, "auto", kept[key]):
+        if (
+            key in kept
+            and not isinstance(asked.get(name), float)
+            and asked.get(name) not in (None, "auto", kept[key])
+        ):
             warn(f"A continued model keeps its {name}, {kept[key]}, so {asked[name]} is not used.")
     for name in ("layer", "dynamics"):
         if asked.get(name) not in (None, "auto", "none", earlier.arguments.get(name)):

@@ -11,18 +11,19 @@ from matplotlib.figure import Figure
 from nica_lightning._support.atomic import replacing
 from nica_lightning.data.base import DataModule
 from nica_lightning.fitted import checkpoint, folder
+from nica_lightning.fitted.gaps import filled
 from nica_lightning.fitted.inspection import prior_density
 from nica_lightning.fitted.loadings import loadings_of
 from nica_lightning.fitted.profile import Profile
 from nica_lightning.fitted.run import Fitted
 from nica_lightning.fitted.sources import source_names
+from nica_lightning.flow.gaps.pieces import with_cells
 from nica_lightning.io.tables import write_table
 from nica_lightning.metrics.mcc import correlations, mcc
 from nica_lightning.models.base import Model
 from nica_lightning.observations import Observations, probe_rows, thinned
 from nica_lightning.report.coordinates import MOST_POINTS, coordinates_figure
 from nica_lightning.report.gathering import SCALP_MAP, describe, write_report
-from nica_lightning.report.page import MOST_SOURCES
 from nica_lightning.report.recovery import recovery_figure
 from nica_lightning.report.scalp import scalp_maps
 from nica_lightning.report.sources import correlation_figure, histogram_figure
@@ -63,10 +64,10 @@ def write_outputs(path: Path, model: Model, data: DataModule, summary: dict[str,
         sources = fitted.transform(observations)
     write_table(sources, path / folder.SOURCES)
     if not observations.are_images:
-        loadings = loadings_of(model, probe_rows(data))
+        loadings = loadings_of(model, probe_rows(data), observations.one_unit)
         write_loadings(path, loadings.mixing, loadings.unmixing, observations.columns)
         summary |= loadings.figures() | ({"rate": fitted.rate} if fitted.rate else {})
-        write_coordinates(path, sources, observations)
+        write_coordinates(path, sources, data.filled)
         if places := getattr(observations, "places", None):
             write_scalp_maps(path, loadings.mixing, observations.columns, places)
     folder.write_summary(path, summary)
@@ -94,7 +95,9 @@ def write_coordinates(path: Path, sources: pd.DataFrame, rows: Observations) -> 
     k = sources.shape[1]
     if k in (2, 3) and k < len(rows.columns):
         most = min(MOST_POINTS, max(_MOST_DRAWN_VALUES // len(rows.columns), 100))
-        known = thinned(np.flatnonzero(sources.notna().all(axis=1)), most)
+        known = thinned(
+            np.flatnonzero(sources.notna().all(axis=1) & np.isfinite(rows.values).all(1)), most
+        )
         figure = coordinates_figure(
             sources.to_numpy(float)[known], rows.values[known], rows.columns
         )
@@ -105,8 +108,8 @@ def write_coordinates(path: Path, sources: pd.DataFrame, rows: Observations) -> 
 def write_scalp_maps(
     path: Path, mixing: np.ndarray, columns: list[str], places: dict[str, np.ndarray]
 ) -> None:
-    """Draw the loadings of the sources that the report shows, at the `places` of their columns."""
-    placed = mixing[[columns.index(name) for name in places], :MOST_SOURCES]
+    """Draw each source's loadings at the `places` of their columns."""
+    placed = mixing[[columns.index(name) for name in places]]
     for j, png in enumerate(scalp_maps(placed, np.array(list(places.values())))):
         with replacing(path / SCALP_MAP.format(j + 1)) as draft:
             draft.write_bytes(png)
@@ -114,7 +117,7 @@ def write_scalp_maps(
 
 def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
     """`histograms` of the sources, and their `correlations` with the best reference there is."""
-    observations = data.observations
+    observations = data.filled
     rows = thinned(data.rows["train"], 2048 if observations.are_images else 20_000)
     estimated = np.nan_to_num(model.sources_of(observations.values, rows))
     names = source_names(estimated.shape[1])
@@ -139,7 +142,10 @@ def source_figures(model: Model, data: DataModule) -> dict[str, Figure]:
 
 
 def _estimated_and_true(model: Model, data: DataModule) -> tuple[Any, Any]:
-    observations = data.observations
-    rows = thinned(np.arange(len(observations.values)), _MOST_SCORED_ROWS)
+    observations = filled(model, data.observations)
+    rows = np.arange(len(observations.values))
+    rows = thinned(
+        rows if observations.are_images else with_cells(observations.values), _MOST_SCORED_ROWS
+    )
     assert observations.sources is not None
     return model.sources_of(observations.values, rows), observations.sources[rows]

@@ -33,7 +33,7 @@ def fit_replicas(
         with seeded(seed), drawing():
             flows[-1].prepare(data)
         flows[-1].built = True
-        rows.append(flows[-1].scaled(torch.tensor(data.observations.values[data.rows["train"]])))
+        rows.append(flows[-1].scaled(torch.tensor(data.filled.values[data.rows["train"]])))
     require(len({x.shape for x in rows}) == 1, "Replicas need data sets of one size.")
 
     replicas = Replicas(flows, torch.stack(rows), seeds, datasets[0].batch_size)

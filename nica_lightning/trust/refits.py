@@ -42,7 +42,7 @@ class Refitter:
         options: Arguments for Lightning's `Trainer`.
 
     Attributes:
-        usable: The rows without gaps, in time order.
+        usable: The rows that can be fitted, in time order.
         halves: `(2, n)`: the rows of each half. With labels, each has half of those of each label.
     """
 
@@ -54,7 +54,7 @@ class Refitter:
         rows = usable(data)
         require(
             len(rows) >= FEWEST_ROWS,
-            f"Comparing two halves needs at least {FEWEST_ROWS} complete rows, not {len(rows)}.",
+            f"Comparing two halves needs at least {FEWEST_ROWS} usable rows, not {len(rows)}.",
         )
         condition = data.observations.condition
         order = np.random.default_rng(seed).permutation(rows) if scattered else rows
@@ -66,8 +66,8 @@ class Refitter:
         self.seed = seed
         self.options = options
         self.splits = {
-            FIRST: contiguous_split(first, data.holdout, condition, data.observations.values),
-            SECOND: contiguous_split(second, data.holdout, condition, data.observations.values),
+            FIRST: contiguous_split(first, data.holdout, condition, data.filled.values),
+            SECOND: contiguous_split(second, data.holdout, condition, data.filled.values),
             WHOLE: data.rows,
         }
 
@@ -142,6 +142,6 @@ def _settings(model: Model) -> dict[str, Any]:
             settings["layer"] = model.layer if model.depth_in_use else None
             if model.prior == "auto" and model.summary()["prior"] == "laplace":
                 settings["prior"] = "laplace"
-    if settings.get("n_components") == "auto":  # Sources are compared one to one.
+    if isinstance(settings.get("n_components"), str | float):  # Sources are compared one to one.
         settings["n_components"] = len(model.order)
     return settings

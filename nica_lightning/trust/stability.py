@@ -13,6 +13,7 @@ from nica_lightning.fitted.sources import is_linear
 from nica_lightning.metrics.independence import dependence
 from nica_lightning.metrics.mcc import mcc
 from nica_lightning.models.base import Model
+from nica_lightning.models.finishing import score_test_rows
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import thinned
@@ -48,9 +49,9 @@ def assess(
         _require_same_labelling("labels" in dynamics, data.observations.condition is not None)
     work = (fit for attempt in range(refits) for fit in refitter.round(model, attempt))
     shown = track(work, "Refitting", 3 * refits, console=Console(stderr=True)) if progress else work
-    sample = Sample.of(data.observations, refitter.usable, refitter.halves)
-    own = sources_on(model, data.observations, sample.rows)
-    refitted = [sources_on(fit, data.observations, sample.rows) for fit in shown]
+    sample = Sample.of(data.filled, refitter.usable, refitter.halves)
+    own = sources_on(model, data.filled, sample.rows)
+    refitted = [sources_on(fit, data.filled, sample.rows) for fit in shown]
     rounds = list(zip(refitted[0::3], refitted[1::3], strict=True))
     residual = residual_checks(model, own, sample)
     rivals = _rivals(model, own, sample, refitter)
@@ -86,7 +87,7 @@ def _rivals(model: Model, own: np.ndarray, sample: Sample, refitter: Refitter) -
         unordered = refitter.refit(model, WHOLE, 0, changes=changes)
         seen = unordered.summary()
         if seen["adequate"] and "gaussian_sources" not in seen:
-            other = sources_on(unordered, refitter.data.observations, sample.rows)
+            other = sources_on(unordered, refitter.data.filled, sample.rows)
             found["a fit that ignores the rows' order describes them too"] = likeness(own, other)
     return found
 
@@ -116,7 +117,7 @@ def _dependence(model: Model, data: DataModule, used: int) -> dict[str, Any] | N
     if len(rows) < _FEWEST_TESTED_ROWS or used < 2:
         return None
     labels = data.observations.condition
-    sources = sources_on(model, data.observations, rows)[:, :used]
+    sources = sources_on(model, data.filled, rows)[:, :used]
     sources = given_labels(sources, None if labels is None else labels[rows])
     test = dependence(sources[:, :_MOST_TESTED_SOURCES])
     pair = [f"s{i + 1}" for i in test.pair]
@@ -136,6 +137,6 @@ def _linear_comparison(model: Model, refitter: Refitter) -> dict[str, Any]:
     linear = refitter.refit(settings, WHOLE, 0, limited=False)
     assert isinstance(linear, Flow)
     if not model.held_out:  # A model that an earlier release saved has never seen the test rows.
-        model.score_test_rows(refitter.data)
+        score_test_rows(model, refitter.data)
     found = clear_gain(np.subtract(model.held_out, linear.held_out))
     return found | {"nonlinearity_helped": summary["depth"] > 0 and found["nonlinearity_helped"]}

@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nica_lightning._support.errors import require, warn
+from nica_lightning._support.errors import warn
 from nica_lightning.io.prices.faults import without_codes, without_glitches
 from nica_lightning.io.prices.reading import log_returns
 from nica_lightning.io.tables.sheet import listed
-from nica_lightning.io.wording import option
 from nica_lightning.observations import Observations
 
 _FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
@@ -27,31 +26,6 @@ def comparable_returns(prices: pd.DataFrame, keep_all: bool = False) -> Observat
         prices = _shared_days(_by_day(prices))
     returns = log_returns(prices)
     return replace(returns, values=without_glitches(returns, prices, keep_all))
-
-
-def advise_on_listings(returns: Observations, left_out: list[str]) -> None:
-    """If gaps cost most of the returns, say which tickers to leave out, beside those `left_out`.
-
-    Tickers go in the order of their gaps. Of the choices that keep half of the dates, or else as
-    many as any does, the one with most returns in all is advised.
-    """
-    gaps = np.isnan(returns.values)
-    order = np.argsort(-gaps.sum(axis=0), kind="stable")
-    dates = int(((~gaps).sum(axis=1) >= 2).sum())
-    # kept[k]: the complete rows without the first k tickers, of which two must stay.
-    kept = (~np.logical_or.accumulate(gaps[:, order[::-1]], axis=1)).sum(axis=0)[:0:-1]
-    enough = kept >= min(dates / 2, kept.max())
-    if enough[0]:
-        return
-    k = int((kept * enough * (len(order) - np.arange(len(kept)))).argmax())
-    tickers = [returns.columns[j] for j in order[:k]]
-    message = (
-        f"Tickers that were listed late or have gaps leave {kept[0]:,} of {dates:,} dates to fit. "
-        f"The other {len(order) - k} tickers would keep {kept[k]:,}, with "
-        f"{option('exclude', [*left_out, *tickers])}"
-    )
-    require(kept[0] >= 2, message)
-    warn(message)
 
 
 def _by_day(prices: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nica_lightning.io.signals.channels import extra
+from nica_lightning.io.signals.epochs import from_epochs
 from nica_lightning.io.signals.events import events_of, events_to_write
 from nica_lightning.io.signals.marks import has_own_info
 from nica_lightning.io.signals.matfile import Changes, copy_with, variables_of
@@ -28,7 +29,9 @@ class _Layout(NamedTuple):
 
 
 def read_eeglab(path: Path) -> Stream:
-    layout, fields = _survey(path)
+    layout, fields, trials = _survey(path)
+    if trials > 1:
+        return _read_epochs(path, layout)
     raw = extra("mne").io.read_raw_eeglab(path, verbose="warning")
     found = from_raw(raw, path.name)
     samples = Path(raw.filenames[0])
@@ -45,6 +48,16 @@ def read_eeglab(path: Path) -> Stream:
     return found
 
 
+def _read_epochs(path: Path, layout: _Layout) -> Stream:
+    found = from_epochs(extra("mne").read_epochs_eeglab(path, verbose="warning"), path.name)
+    samples = variables_of(path, ["EEG", "data"])[f"{layout.prefix}data"]
+    if isinstance(samples, str):
+        found.parts = [path.with_name(Path(samples).name), path.with_suffix(".fdt")]
+    found.layout = layout if isinstance(samples, str) else layout._replace(naming=[])
+    found.particulars = ["the dataset's further events, history, comments and other fields"]
+    return found
+
+
 def rewrite_eeglab(stream: Stream, path: Path) -> None:
     """The input's dataset, with its samples in the same kind of place."""
     assert stream.path is not None
@@ -52,11 +65,12 @@ def rewrite_eeglab(stream: Stream, path: Path) -> None:
 
     def with_new_samples(old: np.ndarray) -> np.ndarray:
         samples = old if old.dtype.kind == "f" else old.astype(float)
+        samples = samples.reshape(len(old), -1, order="F")  # Epochs are its third axis.
         for span in stream.pieces():
             new = stream.read(span).T
             differs = new != (stream.original or stream).read(span).T  # MNE may have rounded.
             samples[:, span][differs] = new[differs] / _MICROVOLT
-        return samples
+        return samples.reshape(old.shape, order="F")
 
     changes: Changes = {f"{prefix}data": with_new_samples}
     if naming:
@@ -97,14 +111,15 @@ def write_eeglab(stream: Stream, path: Path) -> None:
         draft.unlink()
 
 
-def _survey(path: Path) -> tuple[_Layout, list[str]]:
-    """The layout, and the events' fields that MNE does not read."""
-    found = variables_of(path, ["EEG", "event", "datfile"])
+def _survey(path: Path) -> tuple[_Layout, list[str], int]:
+    """The layout, the events' fields that MNE does not read, and the number of epochs."""
+    found = variables_of(path, ["EEG", "event", "datfile", "trials"])
     prefix = "EEG." if "EEG.data" in found else ""
     naming = [f"{prefix}data", *([f"{prefix}datfile"] if f"{prefix}datfile" in found else [])]
     event = f"{prefix}event."
     fields = [name.removeprefix(event) for name in found if name.startswith(event)]
-    return _Layout(prefix, naming), [name for name in fields if name not in _USUAL_FIELDS]
+    fields = [name for name in fields if name not in _USUAL_FIELDS]
+    return _Layout(prefix, naming), fields, int(found.get(f"{prefix}trials", 1))
 
 
 def _write_samples(stream: Stream, path: Path) -> str:

@@ -8,7 +8,7 @@ import scipy  # Its `signal` takes a second to load, and does so on first use.
 
 from nica_lightning._support.errors import require
 
-_ORDER = 4
+_ORDER, _BLOCK_VALUES = 4, 1_000_000
 _PADDED_CYCLES = 3
 """The filter's response has died away after so many periods of its cut-off."""
 _EXACT_CYCLES = 10
@@ -48,14 +48,17 @@ def highpassed(
         padding = min(round(_PADDED_CYCLES * rate / cutoff), end - start - 1)
         stretch = result[start:end]
         calm = ~_spikes(stretch)
-        for column in stretch.T:
-            known = np.flatnonzero(calm & np.isfinite(column))
-            if len(known):
-                column -= column[known[0]]  # A constant gives zeros, not rounding error.
-                bridged = np.interp(np.arange(len(column)), known, column[known])
-                column -= scipy.signal.sosfiltfilt(
-                    sections, bridged, padtype="even", padlen=padding
-                )
+        # Many short epochs are quick only if their columns are filtered together.
+        for block in np.array_split(
+            stretch.T, min(stretch.size // _BLOCK_VALUES + 1, len(stretch.T))
+        ):
+            bridged = np.zeros_like(block)
+            for column, line in zip(block, bridged, strict=True):
+                known = np.flatnonzero(calm & np.isfinite(column))
+                if len(known):
+                    column -= column[known[0]]  # A constant gives zeros, not rounding error.
+                    line[:] = np.interp(np.arange(len(column)), known, column[known])
+            block -= scipy.signal.sosfiltfilt(sections, bridged, padtype="even", padlen=padding)
     return result
 
 
@@ -66,5 +69,6 @@ def _spikes(values: np.ndarray) -> np.ndarray:
         known = np.flatnonzero(np.isfinite(column))
         if len(known):
             sizes = np.abs(column[known] - np.median(column[known]))
-            found[known] |= sizes > _SPIKE * np.quantile(sizes, 0.99, method="lower")
+            rank = int(0.99 * (len(sizes) - 1))
+            found[known] |= sizes > _SPIKE * np.partition(sizes, rank)[rank]
     return found if found.mean() <= _MOST_SPIKES else np.zeros_like(found)

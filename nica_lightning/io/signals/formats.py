@@ -18,6 +18,7 @@ import pandas as pd
 from nica_lightning._support.errors import NicaError, require, warn
 from nica_lightning.io.signals import brainvision, edf, edf_writing, eeglab, gdf, matlab, raw, sound
 from nica_lightning.io.signals.channels import Channels
+from nica_lightning.io.signals.epochs import from_array, from_epochs, is_epoch_array, is_epochs
 from nica_lightning.io.signals.losses import warn_of_losses
 from nica_lightning.io.signals.stream import Stream
 from nica_lightning.io.tables.sheet import listed
@@ -52,7 +53,7 @@ _FIF = Format(
     raw.read_fif,
     raw.rewrite_fif,
     raw.write_fif,
-    (*_EVENTS, "start", "places", "bads", "projectors", "kinds", "patient", "gaps"),
+    (*_EVENTS, "start", "places", "bads", "projectors", "kinds", "patient", "gaps", "epochs"),
 )
 _EEGLAB = Format(
     "EEGLAB",
@@ -103,43 +104,56 @@ _CUT_OFF = "Invalid tag with only"
 
 
 def is_raw(source: Any) -> bool:
-    """Whether `source` is an MNE `Raw`. If MNE was never imported, it cannot be."""
+    """Whether `source` is MNE's `Raw` or `Epochs`. If MNE was never imported, it cannot be."""
     mne = sys.modules.get("mne")
-    return mne is not None and isinstance(source, mne.io.BaseRaw)
+    return mne is not None and isinstance(source, mne.io.BaseRaw | mne.BaseEpochs)
 
 
 def holds_signals(source: Any) -> bool:
     """Whether `read_channels` takes `source`."""
     named = isinstance(source, str | os.PathLike)
-    return is_raw(source) or (named and _suffix(source) in (*FORMATS, *_HEADERS))
+    return (
+        is_raw(source)
+        or is_epoch_array(source)
+        or (named and suffix_of(source) in (*FORMATS, *_HEADERS))
+    )
 
 
 def writes_sound(path: str) -> bool:
-    return _suffix(path) in FORMATS and FORMATS[_suffix(path)].write is sound.write_sound
+    return suffix_of(path) in FORMATS and FORMATS[suffix_of(path)].write is sound.write_sound
 
 
 def read_channels(source: Any, variable: str | None = None, rate: float | None = None) -> Stream:
-    """A signal file or a `Raw`. `variable` and `rate` are for a .mat file, if it needs them."""
-    found = raw.from_raw(source) if is_raw(source) else _read(Path(source).expanduser(), variable)
+    """A signal file, a `Raw` or epochs. `variable` and `rate` are for those that need them."""
+    if is_epoch_array(source):
+        found = from_array(source)
+    elif is_raw(source):
+        found = from_epochs(source) if is_epochs(source) else raw.from_raw(source)
+    else:
+        found = _read(Path(source).expanduser(), variable)
     found.rate = found.rate or rate
     return found
+
+
+def is_writable(path: str) -> bool:
+    return suffix_of(path) in _WRITTEN
 
 
 def require_writable(path: str) -> None:
     """Refuse a name that gives no format, before any work is done."""
     require(
-        _suffix(path) in _WRITTEN,
+        is_writable(path),
         f"Cannot write {Path(path).name}: end its name in {', '.join(_WRITTEN)}.",
     )
     require(
         not _is_miscased(path),
-        f"MNE could not open {Path(path).name} again. End its name in {_suffix(path)}.",
+        f"MNE could not open {Path(path).name} again. End its name in {suffix_of(path)}.",
     )
 
 
 def write_channels(channels: Channels | Stream, path: str | Path) -> None:
     """Write a signal file or a table, by suffix. A failure leaves the old files whole."""
-    path, suffix = Path(path).expanduser(), _suffix(path)
+    path, suffix = Path(path).expanduser(), suffix_of(path)
     require_writable(str(path))
     if suffix in FORMATS:
         kind = FORMATS[suffix]
@@ -147,7 +161,7 @@ def write_channels(channels: Channels | Stream, path: str | Path) -> None:
         _write_recording(stream, path, kind)
     elif isinstance(channels, Stream):
         write_pieces(map(channels.frame, channels.pieces()), channels.length, path)
-        holds = ("names", "pauses", "breaks") if channels.rate else ("names",)
+        holds = ("names", "pauses", "breaks", "epochs") if channels.rate else ("names",)
         warn_of_losses(channels, "a table", () if suffix == ".npy" else holds)
     else:
         typed = suffix not in (".csv", ".tsv")
@@ -167,7 +181,7 @@ def as_stream(channels: Channels, kind: str) -> Stream:
 
 
 def _write_recording(stream: Stream, path: Path, kind: Format) -> None:
-    is_own = stream.path is not None and FORMATS[_suffix(stream.path)].name == kind.name
+    is_own = stream.path is not None and FORMATS[suffix_of(stream.path)].name == kind.name
     write = kind.rewrite if is_own else kind.write
     assert write is not None
     require(
@@ -181,7 +195,7 @@ def _write_recording(stream: Stream, path: Path, kind: Format) -> None:
             f"{kind.name} cannot hold the gaps in these rows. Write .fif, .mat or a table such as "
             ".csv.",
         )
-    suffix = _suffix(path)
+    suffix = suffix_of(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A format may have several files that name each other, so they are written under their own
     # names in a folder beside the target.
@@ -219,13 +233,13 @@ def _require_free(stream: Stream, path: Path, parts: list[Path]) -> None:
         )
 
 
-def _suffix(path: Any) -> str:
+def suffix_of(path: Any) -> str:
     name = Path(path).name.lower()
     return ".fif.gz" if name.endswith(".fif.gz") else Path(name).suffix
 
 
 def _is_miscased(path: str | Path) -> bool:
-    return _suffix(path) in _LOWER_CASE and Path(path).suffix not in _LOWER_CASE
+    return suffix_of(path) in _LOWER_CASE and Path(path).suffix not in _LOWER_CASE
 
 
 def _is_part(part: Path, main: Path) -> bool:
@@ -236,7 +250,7 @@ def _is_part(part: Path, main: Path) -> bool:
 
 
 def _read(path: Path, variable: str | None) -> Stream:
-    suffix = _suffix(path)
+    suffix = suffix_of(path)
     require(path.is_file(), f"There is no file {path}. Check the path.")
     if suffix in _HEADERS:
         kind = FORMATS[_HEADERS[suffix]].name
@@ -245,7 +259,7 @@ def _read(path: Path, variable: str | None) -> Stream:
             f"{path.name} is one part of a recording in {kind}'s format. Give {header}."
         )
     kind, read = FORMATS[suffix][:2]
-    advice = " Is it one whole, continuous recording in that format?"
+    advice = " Is it one whole recording in that format?"
     if _is_miscased(path):
         advice = f" End its name in {suffix}, in lower case."
     explained = _explained(f"{path.name} ({kind})", f"Cannot read {path.name} as {kind}", advice)

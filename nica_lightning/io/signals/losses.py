@@ -33,6 +33,8 @@ def _facts(stream: Stream) -> dict[str, str]:
         return facts
     info = stream.raw.info
     facts["names"] = "the channels' names"
+    if stream.epoching is not None:
+        facts["epochs"] = "its division into epochs, which are laid end to end"
     if len(stream.raw.annotations):
         facts["events"] = f"its {len(stream.raw.annotations):,} event(s)"
     if info["meas_date"]:

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from nica_lightning._support.errors import require, warn
 from nica_lightning.io.signals.matfile import copy_with, variables_of
-from nica_lightning.io.signals.stream import Stream, check_length
+from nica_lightning.io.signals.stream import Epoching, Stream, check_length
 from nica_lightning.io.tables.sheet import listed
 from nica_lightning.observations import unnamed_columns
 
@@ -33,7 +33,6 @@ def read_matlab(path: Path, variable: str | None = None) -> Stream:
     found = variables_of(path)
     chosen = _chosen(found, variable, path.name)
     array = found[chosen[0]]
-    pauses = {}
     if array.ndim == 1:
         values = np.column_stack([found[name] for name in chosen])
         layout = _Layout(chosen)
@@ -43,12 +42,12 @@ def read_matlab(path: Path, variable: str | None = None) -> Stream:
         layout = _Layout(chosen, axes)
         ordered = array.transpose(axes)
         values = ordered.reshape(-1, len(names))
-        pauses = dict.fromkeys(range(0, len(values), ordered.shape[-2])[1:], 0.0)
     check_length(path.name, *values.shape)
     rates = _called(found, _RATES, chosen[0])
     rates = [x for x in rates if isinstance(x, int | float) and 0 < x < np.inf]
     stream = Stream.of(path.name, names, values, float(rates[0]) if rates else None)
-    stream.pauses = pauses
+    if array.ndim == 3:
+        stream = stream.in_epochs(Epoching(np.arange(len(ordered)), ordered.shape[1]))
     stream.layout = layout
     if others := [n for n in found if n not in chosen and _bare(n) not in (*_RATES, *_NAMES)]:
         stream.particulars = [f"the variable(s) {listed(others)}"]

@@ -7,6 +7,7 @@ import numpy as np
 
 from nica_lightning._support.errors import warn
 from nica_lightning.io.signals.channels import extra
+from nica_lightning.io.signals.epochs import from_epochs, to_epochs, write_epochs_fif
 from nica_lightning.io.signals.events import JOIN, events_to_write, joins
 from nica_lightning.io.signals.marks import has_own_info
 from nica_lightning.io.signals.stream import Read, Stream, check_length
@@ -28,7 +29,9 @@ def from_raw(raw: Any, name: str = "The recording") -> Stream:
 
 
 def to_raw(stream: Stream) -> Any:
-    """A copy of the `Raw` that `stream` came from, with its new values."""
+    """A copy of the `Raw` or the epochs that `stream` came from, with its new values."""
+    if stream.epoching is not None:
+        return to_epochs(stream)
     check_length(stream.name, stream.length, len(stream.names))
     raw = stream.raw.copy().load_data(verbose="warning")
     for span in stream.pieces():
@@ -50,8 +53,15 @@ def unloaded_raw(info: Any, length: int, read: Read, first: int = 0, **options: 
 
 
 def read_fif(path: Path) -> Stream:
-    # A compressed file would be unpacked from its start for each piece.
-    return read_with("read_raw_fif", path, path.suffix.lower() == ".gz", allow_maxshield=True)
+    try:
+        # A compressed file would be unpacked from its start for each piece.
+        return read_with("read_raw_fif", path, path.suffix.lower() == ".gz", allow_maxshield=True)
+    except ValueError as error:
+        if "No raw data" not in str(error):
+            raise
+    found = from_epochs(extra("mne").read_epochs(path, proj=False, verbose="warning"), path.name)
+    found.particulars = ["the rest of its header"]
+    return found
 
 
 def read_with(reader: str, path: Path, whole: bool = False, **options: Any) -> Stream:
@@ -67,6 +77,9 @@ def read_with(reader: str, path: Path, whole: bool = False, **options: Any) -> S
 
 def rewrite_fif(stream: Stream, path: Path) -> None:
     """With the input's annotations as they are, and in its precision if that holds the values."""
+    if stream.epoching is not None:
+        write_epochs_fif(stream, path)
+        return
     earlier = stream.raw
     read = stream.read
     precision = earlier.orig_format
@@ -101,6 +114,9 @@ def rewrite_fif(stream: Stream, path: Path) -> None:
 
 
 def write_fif(stream: Stream, path: Path) -> None:
+    if stream.epoching is not None and has_own_info(stream):
+        write_epochs_fif(stream, path)
+        return
     mne = extra("mne")
     earlier = stream.raw
     precision = "double"

@@ -62,13 +62,16 @@ def rows_to_fit(
             f"{stream.name}: {count:,} samples ({count / (found.rate or 1):.1f} s) are marked "
             f"{listed(names)}, and are left out of the fit. They still get sources."
         )
-    if len(found.breaks):
+    if len(found.breaks) and stream.epoching is None:
         warn(
             f"{stream.name} has {len(found.breaks):,} pause(s) or join(s), the first after "
             f"{span.start + found.breaks[0]:,} samples. Nothing is filtered across one."
         )
     if stream.raw is not None:
         found.places = marks.places(stream.raw, found.columns)
+        kinds = marks.kinds_of(stream)
+        found.one_unit = len({(kinds.get(n), stream.units.get(n)) for n in found.columns}) == 1
+        found.one_unit &= kinds.get(found.columns[0]) != "misc"
     return found
 
 

@@ -32,6 +32,18 @@ class Extent(NamedTuple):
     whole: np.ndarray
 
 
+class Epoching(NamedTuple):
+    """The epochs' `numbers`, the `samples` of each, and the time of its `first`, in seconds.
+
+    `epochs` are MNE's own, if they came from those.
+    """
+
+    numbers: np.ndarray
+    samples: int
+    first: float = 0.0
+    epochs: Any = None
+
+
 @dataclass
 class Stream:
     """Every channel of a recording. Voltages are in volts, and sound is from −1 to 1.
@@ -52,6 +64,7 @@ class Stream:
         parts: The other files that it is read from.
         layout: Where the file has its samples, in the terms of its format's own module.
         original: The recording as it was read, if the channels at `changed` have new values.
+        epoching: How it is divided, if it is epochs laid end to end.
     """
 
     name: str
@@ -70,6 +83,7 @@ class Stream:
     layout: Any = None
     original: "Stream | None" = None
     changed: list[int] = field(default_factory=list)
+    epoching: Epoching | None = None
 
     def __post_init__(self) -> None:
         require(self.length > 0, f"{self.name} holds no samples.")
@@ -78,6 +92,10 @@ class Stream:
     def of(cls, name: str, names: list[str], values: np.ndarray, rate: float | None) -> Self:
         """From `(n, m)` values that are in memory."""
         return cls(name, names, len(values), rate, lambda span: np.asarray(values[span], float))
+
+    def in_epochs(self, epoching: Epoching) -> Self:
+        starts = range(epoching.samples, self.length, epoching.samples)
+        return replace(self, epoching=epoching, pauses=dict.fromkeys(starts, 0.0))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -90,9 +108,17 @@ class Stream:
         return pd.DataFrame(self.read(span), index, self.names, copy=False)
 
     def times(self, rows: np.ndarray) -> pd.Index | None:
-        """The seconds from the first sample to each of `rows`, with the pauses between."""
+        """The seconds from the first sample to each of `rows`, with the pauses between.
+
+        For epochs: each row's epoch, and its time in that.
+        """
         if not self.rate:
             return None
+        if self.epoching is not None:
+            epoch, sample = np.divmod(rows, self.epoching.samples)
+            time = (sample + round(self.epoching.first * self.rate, 6)) / self.rate
+            levels = [self.epoching.numbers[epoch], time]
+            return pd.MultiIndex.from_arrays(levels, names=["epoch", "time"])
         breaks = sorted(self.pauses)
         lost = np.cumsum([0, *(self.pauses[row] for row in breaks)])
         lost_before = lost[np.searchsorted(breaks, rows, side="right")]
@@ -141,9 +167,8 @@ class Stream:
     def with_channels(self, names: list[str], read: Read) -> "Stream":
         """Other channels, such as sources, on the same clock and with the same events."""
         parts = [*self.parts, *([self.path] if self.path else [])]
-        return Stream(
-            self.name, names, self.length, self.rate, read, self.raw, self.pauses, parts=parts
-        )
+        other = Stream(self.name, names, self.length, self.rate, read, self.raw, self.pauses)
+        return replace(other, parts=parts, epoching=self.epoching)
 
     def piecewise(self, compute: Read, fewest_rows: int = 1) -> Read:
         """`compute` for any span, though it is only called on fixed pieces of bounded length.

@@ -27,7 +27,7 @@ _NEEDS_QUOTES = r'[,;|"\t\r\n]'
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write .csv, .tsv, .xlsx, .parquet or .npy, by suffix. A failure leaves the old file whole.
 
-    The index is the first column, unless it is of unnamed integers. An .npy file holds the
+    The index gives the first columns, unless it is of unnamed integers. An .npy file holds the
     values alone.
     """
     write_pieces([frame], len(frame), path)
@@ -52,10 +52,14 @@ def _columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
     index = frame.index
     if index.name is None and is_integer_dtype(index):
         return names, columns
-    label = "row" if index.name is None else str(index.name)
-    while label in names:
-        label += "_label"
-    return [label, *names], [index.to_series(), *columns]
+    labels: list[str] = []
+    for name in index.names:
+        label = "row" if name is None else str(name)
+        while label in names or label in labels:
+            label += "_label"
+        labels.append(label)
+    levels = [index.get_level_values(i).to_series() for i in range(index.nlevels)]
+    return [*labels, *names], [*levels, *columns]
 
 
 def _write_text(frames: Iterable[pd.DataFrame], rows: int, file: BinaryIO, separator: str) -> None:

@@ -9,7 +9,7 @@ import torch
 from nica_lightning._support.errors import require, warn
 from nica_lightning.flow.scaling import Scaling, own_order
 from nica_lightning.flow.surfaces.projection import Projection
-from nica_lightning.observations import Data, thinned, usable
+from nica_lightning.observations import Data, share_a_unit, thinned, usable
 from nica_lightning.search.surfaces import factors
 
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 20_000, 20_000_000, 2000
@@ -37,15 +37,17 @@ class Prepared(NamedTuple):
     evidence: list[dict[str, Any]]
 
 
-def prepare(data: Data, wanted: int | str | None, mode: str, searching: bool) -> Prepared:
-    """The scaling for `wanted` sources: a number, `auto`, or `None` for one for each column.
+def prepare(data: Data, wanted: float | str | None, mode: str, searching: bool) -> Prepared:
+    """The scaling for `wanted` sources: a number, a share, `auto`, or `None` for one for each column.
 
     `mode` is as for `Scaling.fitted`. Unless one is `searching` for a surface, a table is only
     reduced if it must be.
     """
-    values = data.observations.values
+    values = data.filled.values
     train = data.rows["train"]
     columns = values.shape[1]
+    if isinstance(wanted, float):
+        wanted = count_for_share(data, wanted)
     k = None if isinstance(wanted, str) else wanted or values.shape[1]
     require((k or 0) <= columns, f"n_components is {k}, but there are {columns} columns.")
     require((k or 0) <= MOST_SOURCES, f"n_components is {k}, past the limit of {MOST_SOURCES:,}.")
@@ -66,6 +68,17 @@ def prepare(data: Data, wanted: int | str | None, mode: str, searching: bool) ->
     return prepared
 
 
+def count_for_share(data: Data, share: float) -> int:
+    """The fewest principal components that hold more than this `share` of the variance, as in MNE."""
+    values = data.filled.values
+    z, _, deviation = _standardised(values[sample(usable(data), values.shape[1])])
+    if share_a_unit(deviation, data.observations.one_unit):
+        z = z * (deviation[deviation > 0] / deviation.max())
+    variances = np.linalg.eigvalsh(z.T @ z if len(z) > z.shape[1] else z @ z.T)[::-1].clip(0)
+    held = variances.cumsum() / variances.sum()
+    return min(int((held <= share).sum()) + 1, len(variances))
+
+
 def sample(rows: np.ndarray, columns: int) -> np.ndarray:
     """Those of `rows` from which principal components are taken."""
     return thinned(rows, min(_MOST_ROWS, max(_MOST_VALUES // columns, _FEWEST_ROWS)))
@@ -76,7 +89,7 @@ def _reducing(data: Data, sources: int | None, mode: str) -> Prepared:
 
     Only in the mode `each` are the columns weighted.
     """
-    values = data.observations.values
+    values = data.filled.values
     recorded = data.observations.recorded
     scaled = partial(Scaling.fitted, values, data.rows["train"], recorded=recorded, sort=True)
     fitted = np.union1d(data.rows["train"], data.rows["val"])

@@ -1,0 +1,40 @@
+"""Epochs and lists of tables, as one table with breaks."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nica_lightning._support.errors import require
+from nica_lightning.fitted.reading import is_list, unmasked
+from nica_lightning.io.signals.epochs import as_rows, is_epoch_array
+
+
+def stacked(X: Any) -> tuple[Any, np.ndarray]:
+    """`X` as one table, and the rows at which each later epoch or table starts."""
+    if is_epoch_array(X):
+        return unmasked(as_rows(X)), np.arange(1, len(X)) * X.shape[2]
+    if not is_list(X):
+        return unmasked(X), np.zeros(0, dtype=np.int64)
+    tables, inner = zip(*map(stacked, X), strict=True)
+    starts = np.cumsum([0, *map(len, tables)])
+    breaks = np.concatenate(
+        [np.append(0, own) + at for own, at in zip(inner, starts, strict=False)]
+    )
+    named = all(isinstance(table, pd.DataFrame) for table in tables)
+    columns = [set(table.columns) if named else np.shape(table)[1:] for table in tables]
+    for i, own in enumerate(columns):
+        require(
+            own == columns[0],
+            f"Recordings 0 and {i} of the list have different columns. Each must be a table "
+            "(samples, channels) or an array (epochs, channels, times) of the same channels.",
+        )
+    return pd.concat(tables) if named else np.concatenate(tables), breaks[1:]
+
+
+def for_each_row(condition: Any, rows: int, breaks: np.ndarray) -> Any:
+    """Labels that were given for each epoch or recording, repeated over its rows."""
+    if len(breaks) and np.shape(condition) == (len(breaks) + 1,):
+        lengths = np.diff([0, *breaks, rows])
+        return np.repeat(np.asarray(condition, dtype=object), lengths)
+    return condition

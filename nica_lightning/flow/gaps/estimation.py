@@ -1,0 +1,137 @@
+"""Fitting a `RowGaussian` to a table, with or without gaps."""
+
+import numpy as np
+import torch
+from scipy.optimize import isotonic_regression
+from torch import Generator, Tensor
+
+from nica_lightning.flow.gaps.gaussian import RowGaussian
+
+_MOST_COLUMNS, _MOST_COMPONENTS, _ROWS_PER_COMPONENT = 512, 64, 5
+"""A wider table keeps only its first principal components, as many as its rows can show."""
+_MOST_ROWS, _MOST_VALUES, _RUN_ROWS = 20_000, 5_000_000, 100
+"""The rows that are looked at, in runs of neighbours."""
+_AMPLE_ROWS = 50
+"""For each column. With fewer, a sample's eigenvalues are spread by more than 30%."""
+_FOLDS = 5
+_LEAST_VARIANCE = 1e-12
+"""Of a direction, as a share of the greatest. An exact relation between columns has less."""
+_LEAST_UNIT = 1e-3
+"""Of a column's deviation, so that no column gets all the weight."""
+_LAGS = 4
+"""Two follow an oscillation, and two more the noise on it."""
+_CHANCE = 30.0
+"""Rows times the summed squares of four autocorrelations is χ², and passes this once in 200,000."""
+_LEAST_GAIN = 0.01
+"""In nats for a cell. A weaker order, as that of stock returns, is not worth its time."""
+_FEWEST_ROUNDS, _MOST_ROUNDS, _ROUND_VALUES = 8, 40, 4_000_000
+"""Of EM. A column that is mostly missing needs many, which a small table can afford."""
+
+
+def in_runs(rows: np.ndarray, columns: int) -> np.ndarray:
+    """As many of `rows` as a Gaussian is fitted to."""
+    most = min(_MOST_ROWS, max(_MOST_VALUES // columns, 4 * _RUN_ROWS))
+    return rows[np.arange(len(rows)) // _RUN_ROWS % -(-len(rows) // most) == 0]
+
+
+def fitted(x: Tensor, follows: Tensor) -> RowGaussian:
+    """For `(n, m)` rows. Gaps are drawn and the model is fitted in turn: stochastic EM."""
+    complete = ~x.isnan().any(1)
+    if complete.all():
+        return _of_complete(x, follows)
+    if complete.sum() > _ROWS_PER_COMPONENT * x.shape[1]:
+        gaussian = _of_complete(x[complete], (follows & complete.roll(1))[complete])
+        gaussian.unit = gaussian.unit.where(gaussian.unit > 0, _deviation(x))
+    else:
+        gaussian = _of_complete(x.where(~x.isnan(), x.nanmedian(0).values.nan_to_num()), follows)
+    rounds = min(max(_ROUND_VALUES // x.numel(), _FEWEST_ROUNDS), _MOST_ROUNDS)
+    random = Generator().manual_seed(0)
+    for _ in range(rounds):
+        gaussian = _of_complete(gaussian.filled(x, follows, random), follows)
+    return gaussian
+
+
+def _deviation(x: Tensor) -> Tensor:
+    """Of each column's present cells; exactly 0 for a constant one."""
+    x = x - x.nanmedian(0).values
+    size = x.nan_to_num().abs().amax(0)  # Squares of the values could overflow.
+    z = x / size
+    return ((z - z.nanmean(0)).square().nanmean(0).sqrt() * size).nan_to_num()
+
+
+def _of_complete(x: Tensor, follows: Tensor) -> RowGaussian:
+    deviation = _deviation(x)
+    mean = x[0] + (x - x[0]).mean(0)
+    gaussian = RowGaussian(mean, deviation, x[:0], x.new_zeros(x.shape[1], 0))
+    z = gaussian.centred(x)
+    if x.shape[1] > _MOST_COLUMNS:
+        noise, gaussian.matrix = _factors(z)
+        gaussian.unit = deviation * noise
+        return gaussian
+    variances, axes = torch.linalg.eigh(z.T @ z / len(z))
+    ample = len(z) >= _AMPLE_ROWS * z.shape[1]
+    if not ample and len(z) >= 2 * _FOLDS:
+        variances = _held_out_variances(z)
+    gaussian.matrix = axes / variances.clamp_min(_LEAST_VARIANCE * max(variances[-1], 1)).sqrt()
+    _add_order(gaussian, z, follows, turned=ample)
+    return gaussian
+
+
+def _held_out_variances(z: Tensor) -> Tensor:
+    """The variance that new rows have along each principal axis, the weakest first.
+
+    A sample's own eigenvalues are too far apart. These are cross-validated (Bartz, 2016).
+    """
+    whole = z.T @ z
+    sums = torch.zeros_like(z[0])
+    for fold in range(_FOLDS):
+        held_out = z[fold::_FOLDS]
+        axes = torch.linalg.eigh(whole - held_out.T @ held_out).eigenvectors
+        sums += (held_out @ axes).square().sum(0)
+    return torch.from_numpy(isotonic_regression((sums / len(z)).numpy()).x)
+
+
+def _factors(z: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's noise `(m,)`, and the `U` that whitens rows in those units."""
+    from sklearn.utils.extmath import randomized_svd  # A second, which `load` is spared.
+
+    n, m = z.shape
+    r = max(min(_MOST_COMPONENTS, n // _ROWS_PER_COMPONENT), 1)
+
+    def components(z: Tensor) -> tuple[Tensor, Tensor]:
+        _, sizes, axes = randomized_svd(z.numpy(), r, n_iter=1, random_state=0)
+        return torch.from_numpy(sizes**2 / n), torch.from_numpy(axes.T.copy())
+
+    axes = components(z)[1]
+    left = (z - z @ axes @ axes.T).square().sum(0) / max(n - r - 1, 1)
+    noise = left.sqrt().clamp_min(_LEAST_UNIT)
+    variances, axes = components(z / noise)
+    # Noise alone gives a component up to this much (Marchenko and Pastur, 1967).
+    variances = variances.where(variances > (1 + (m / n) ** 0.5) ** 2, 1)
+    return noise, axes * (1 - variances.rsqrt()).sqrt()
+
+
+def _add_order(gaussian: RowGaussian, z: Tensor, follows: Tensor, turned: bool) -> None:
+    """Give the white components their autocorrelations, if the rows show an order.
+
+    If `turned`, they are first rotated to be uncorrelated at lag 1 too, as by AMUSE.
+    """
+    white = z @ gaussian.matrix
+    rotation = torch.eye(z.shape[1], dtype=z.dtype)
+    if turned:
+        lagged = white[follows].T @ white.roll(1, 0)[follows]
+        rotation = torch.linalg.eigh(lagged + lagged.T).eigenvectors
+    white = white @ rotation
+    reaches = follows
+    products = []
+    for lag in range(1, _LAGS + 1):
+        products.append(reaches.to(z) @ (white * white.roll(lag, 0)))
+        reaches = reaches & follows.roll(lag)
+    # Over all rows' squares, so that their Toeplitz matrix is positive definite.
+    found = torch.stack(products, dim=1) / (white.square().sum(0)[:, None] + 1)
+    # The rotation picks the directions in which chance is greatest.
+    chance = _CHANCE + 4 * z.shape[1] * turned
+    found *= len(z) * found.square().sum(1, keepdim=True) > chance
+    if -(1 - found.square().amax(1)).log().mean() / 2 > _LEAST_GAIN:
+        gaussian.matrix = gaussian.matrix @ rotation
+        gaussian.autocorrelation = found
