@@ -16,10 +16,12 @@ from pathlib import Path
 
 import accuracy
 import cleaning
+import gaps
 import images
 import methods
 import recordings
 import rigs
+import scoring
 import sizes
 import speed
 import trust
@@ -46,6 +48,8 @@ def parts(celeba):
         "order": accuracy.ORDER,
         "wide": wide.WIDE,
         "rigs": rigs.RIGS,
+        "gaps": gaps.GAPS,
+        "scoring": scoring.SCORING,
         "recordings": recordings.RECORDINGS,
         "cleaning": cleaning.CLEANING,
         "trust": trust.TRUST,

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,10 +15,15 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from nica_lightning._support.errors import require, warn
-from nica_lightning._support.randomness import drawing, seeded
 from nica_lightning.estimation.inputs import InputMixin
 from nica_lightning.estimation.saving import GivenRows, packed, write_run
-from nica_lightning.estimation.settings import Seed, check_settings, device_options, seed_of
+from nica_lightning.estimation.settings import (
+    Seed,
+    check_settings,
+    device_options,
+    new_model,
+    seed_of,
+)
 from nica_lightning.fitted import checkpoint, migrations
 from nica_lightning.fitted.following import Names
 from nica_lightning.fitted.gaps import log_densities
@@ -27,8 +32,6 @@ from nica_lightning.fitted.profile import Profile, drawn_rows
 from nica_lightning.fitted.reading import Whole, is_list, unmasked, with_index
 from nica_lightning.fitted.run import Fitted
 from nica_lightning.fitted.sources import Drop, indices, is_linear, source_names
-from nica_lightning.models.flow import Flow
-from nica_lightning.models.oct import OCTFlow
 from nica_lightning.observations import Observations, probe_rows
 from nica_lightning.registry import Spec
 from nica_lightning.training.fit import fit
@@ -130,13 +133,7 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         check_settings(self.get_params(deep=False))
         earlier = getattr(self, "model_", None) if self.warm_start else None
         seed = seed_of(self.random_state)
-        model = self._new_model(seed)
-        if earlier is not None:
-            require(
-                type(model) is type(earlier) and _kept(earlier).items() <= _kept(model).items(),
-                "warm_start continues the fitted model, so only the size of oct_weight may change. "
-                "Set warm_start=False to fit another.",
-            )
+        model = new_model(self.get_params(deep=False), seed, earlier)
         # A fit that fails must not leave an earlier model under the new columns' names.
         draft = copy.copy(self)
         data = draft._data(X, condition, reset=earlier is None)
@@ -199,8 +196,8 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         others = X.drop(columns=part.columns)
         return pd.concat([cleaned, others], axis=1)[X.columns]
 
-    def reconstruct(self, X: ArrayLike, drop: Drop = ()) -> Any:
-        """`X` rebuilt from its sources alone, with those in `drop` at their median. Gaps are filled."""
+    def reconstruct(self, X: Any, drop: Drop = ()) -> Any:
+        """`X` rebuilt from its sources, with those in `drop` at their median. Gaps are filled."""
         if is_list(X):
             return [self.reconstruct(each, drop) for each in X]
         return self._like(X, np.array(self._fitted().reconstruct(self._new_rows(X), drop)))
@@ -332,23 +329,6 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         self.explained_variance_ratio_, self.n_iter_ = loadings.shares, len(self.history_)
         self.summary_ = self.summary_ | loadings.figures()
 
-    def _new_model(self, seed: int) -> Flow:
-        k = self.n_components
-        settings: dict[str, Any] = {
-            "prior": self.prior,
-            "activation": self.activation,
-            "n_components": int(k)
-            if isinstance(k, Integral)
-            else float(k)
-            if isinstance(k, Real)
-            else k,
-            "max_depth": int(self.max_depth),
-        }
-        with seeded(seed), drawing():  # A plug-in may draw as it is built.
-            if self.oct_weight:
-                return OCTFlow(float(self.oct_weight), **settings)
-            return Flow(**settings, dynamics=self.dynamics, layer=self.layer)
-
     def _new_rows(self, X: ArrayLike) -> Observations:
         return self._fitted().checked(self._without_codes(self._observations(X)))
 
@@ -357,8 +337,3 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         fitted = Fitted(self.model_, None, self._columns(), self._profile)
         fitted.groups = self._groups or {}
         return fitted
-
-
-def _kept(model: Flow) -> dict[str, str]:
-    """The settings that a warm start cannot change."""
-    return {name: repr(value) for name, value in model.arguments.items() if name != "oct_weight"}

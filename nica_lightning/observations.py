@@ -49,7 +49,7 @@ def has_gaps(values: np.ndarray) -> bool:
 
 
 def with_medians(values: np.ndarray) -> np.ndarray:
-    """`(n, m)` values with each column's median in its gaps, for checks that a gap must not trip."""
+    """`(n, m)` values with each column's median in its gaps, for checks that need every cell."""
     gaps = np.isnan(values)
     if not gaps.any():
         return values

@@ -21,15 +21,13 @@ def expanded(given: Paths) -> list[str]:
     require(bool(found), "The list of files is empty.")
     by_place: dict[Path, str] = {}
     for path in found:
-        by_place.setdefault(Path(path).resolve(), path)
+        by_place.setdefault(Path(path).expanduser().resolve(), path)
     return list(by_place.values())
 
 
 def is_several(given: Paths) -> bool:
     """Whether `given` is a list or a pattern, even if that holds one file."""
-    return not isinstance(given, str | os.PathLike) or expanded(given) != [
-        os.path.expanduser(given)
-    ]
+    return not isinstance(given, str | os.PathLike) or expanded(given) != [os.fspath(given)]
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
@@ -37,19 +35,20 @@ def short_names(paths: Sequence[str]) -> list[str]:
     names = [Path(path).name for path in paths]
     if len({name.casefold() for name in names}) == len(names):
         return names
-    whole = [os.path.abspath(path) for path in paths]
+    whole = [os.path.normpath(Path(path).expanduser().absolute()) for path in paths]
     return [Path(path).relative_to(os.path.commonpath(whole)).as_posix() for path in whole]
 
 
 def _meant(item: str) -> list[str]:
-    if os.path.lexists(item):
+    if os.path.lexists(path := Path(item).expanduser()):
         return [item]
     with suppress(ValueError):
         if isinstance(listed := json.loads(item), list):
             return expanded([str(each) for each in listed])
     if not re.search(r"[*?]|\[.+\]", item):
         return [item]
-    matches = sorted(glob.glob(item, recursive=True), key=_by_numbers)
+    found = glob.glob(str(path), recursive=True)  # noqa: PTH207 (It may be absolute.)
+    matches = sorted(found, key=_by_numbers)
     require(bool(matches), f"There is no file that matches {item}. Check the path.")
     return matches
 

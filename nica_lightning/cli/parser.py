@@ -66,7 +66,8 @@ class CLI(LightningCLI):
         # So that the run finds its data from any working directory, and no file that comes later.
         path = self.config.get("data.init_args.path")
         if path is not None and self.config.get("data.class_path") == _TABLE and is_several(path):
-            self.config["data.init_args.path"] = [str(Path(p).absolute()) for p in expanded(path)]
+            files = (Path(each).expanduser().absolute() for each in expanded(path))
+            self.config["data.init_args.path"] = list(map(str, files))
         for key in ("data.init_args.path", "data.init_args.root", "init_from"):
             if isinstance(self.config.get(key), str):
                 self.config[key] = str(Path(self.config[key]).expanduser().absolute())

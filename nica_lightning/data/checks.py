@@ -102,7 +102,7 @@ class Checks:
         counts = gaps.sum(axis=0, where=np.isin(np.arange(len(values)), rows)[:, None])
         if counts.any():
             warn(
-                f"{counts.sum():,} cell(s) are gaps, most of them in {_most(counts, self.columns)}. "
+                f"{counts.sum():,} cell(s) are gaps, most in {_most(counts, self.columns)}. "
                 "Their rows get sources from the cells that are there."
             )
         marked = 0 if marked_bad is None else marked_bad.sum()

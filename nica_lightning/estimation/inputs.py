@@ -58,7 +58,7 @@ class InputMixin:
         return InMemory(self._observations(X, condition, reset), na_values=self.na_values)
 
     def _observations(
-        self, X: ArrayLike, condition: ArrayLike | None = None, reset: bool = False
+        self, X: Any, condition: ArrayLike | None = None, reset: bool = False
     ) -> Observations:
         # Infinite values pass when fitting, because the checks there name their column.
         finite = False if reset else "allow-nan"

@@ -10,6 +10,9 @@ import numpy as np
 
 from nica_lightning import registry
 from nica_lightning._support.errors import require
+from nica_lightning._support.randomness import drawing, seeded
+from nica_lightning.models.flow import Flow
+from nica_lightning.models.oct import OCTFlow
 
 Seed = int | np.random.RandomState | None
 
@@ -64,6 +67,32 @@ def check_settings(settings: Mapping[str, Any]) -> None:
         not (settings["oct_weight"] and settings["layer"] is not None),
         "An OCT flow takes no further layer. Set oct_weight=0, or leave layer out.",
     )
+
+
+def new_model(settings: Mapping[str, Any], seed: int, earlier: Flow | None) -> Flow:
+    """The model that `settings` ask for, which must be able to continue `earlier`."""
+    k = settings["n_components"]
+    if isinstance(k, Real):
+        k = int(k) if isinstance(k, Integral) else float(k)
+    common = {name: settings[name] for name in ("prior", "activation")}
+    common |= {"n_components": k, "max_depth": int(settings["max_depth"])}
+    with seeded(seed), drawing():  # A plug-in may draw as it is built.
+        if settings["oct_weight"]:
+            model: Flow = OCTFlow(float(settings["oct_weight"]), **common)
+        else:
+            model = Flow(**common, dynamics=settings["dynamics"], layer=settings["layer"])
+    if earlier is not None:
+        require(
+            type(model) is type(earlier) and _kept(earlier).items() <= _kept(model).items(),
+            "warm_start continues the fitted model, so only the size of oct_weight may change. "
+            "Set warm_start=False to fit another.",
+        )
+    return model
+
+
+def _kept(model: Flow) -> dict[str, str]:
+    """The settings that a warm start cannot change."""
+    return {name: repr(value) for name, value in model.arguments.items() if name != "oct_weight"}
 
 
 def device_options(device: str) -> dict[str, Any]:

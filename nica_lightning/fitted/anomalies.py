@@ -51,7 +51,8 @@ def alarms(scores: pd.DataFrame) -> str:
     rows = scores["p_value"].count()
     counts = flagged["blame"].value_counts()[:3]
     blamed = ", ".join(f"{name} ({count:,})" for name, count in counts.items())
-    words = f"{len(flagged):,} of {rows:,} rows have p < {_ALARM}, where chance gives {_ALARM * rows:,.0f}."
+    chance = _ALARM * rows
+    words = f"{len(flagged):,} of {rows:,} rows have p < {_ALARM}; chance gives {chance:,.0f}."
     return f"{words} Most blamed: {blamed}." if blamed else words
 
 

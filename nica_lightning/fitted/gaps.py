@@ -100,7 +100,7 @@ class Filler:
     def log_marginal(self, x: Tensor, filled: Tensor) -> Tensor:
         """The log-density `(n,)` of the present cells of rows that all have a gap.
 
-        `log meanⱼ p(xⱼ) / q(xⱼ)` over draws of the missing cells, which is a lower bound on average.
+        `log meanⱼ p(xⱼ) / q(xⱼ)` over draws of the missing cells: on average a lower bound.
         """
         gaussian = self.residuals or self.gaussian
         assert gaussian is not None

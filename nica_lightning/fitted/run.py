@@ -132,9 +132,9 @@ class Fitted:
     def clean(self, data: Any, drop: Drop = (), drop_like: Names = ()) -> Any:
         """The data less what the sources in `drop` add to it. Everything else is kept.
 
-        That includes what the model takes for noise, and columns that it was not fitted to. A `Raw`,
-        epochs or a list give a new one. The sources that follow a channel in `drop_like`, such as
-        an EOG lead, are dropped too.
+        That includes what the model takes for noise, and columns that it was not fitted to. A
+        `Raw`, epochs or a list give a new one. Sources that follow a channel in `drop_like`, such
+        as an EOG lead, are dropped too.
         """
         if self.columns and is_list(data):
             return [self.clean(each, drop, drop_like) for each in data]
@@ -145,7 +145,7 @@ class Fitted:
         return cleaned.as_given() if isinstance(cleaned, Channels) else cleaned
 
     def score_rows(self, data: Any) -> pd.DataFrame:
-        """Each row's `log_likelihood`, its calibrated `p_value`, and a column or source to `blame`.
+        """Each row's `log_likelihood`, its calibrated `p_value`, and what to `blame`.
 
         Where the model has dynamics, a row is judged by the rows before it.
         """

@@ -74,7 +74,7 @@ def surprise(flow: FittedFlow, x: Tensor, follows: Tensor, dynamics: bool = True
 
 
 def _given_the_past(model: SourceModel, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-    """The sources' log-density `(n,)`; and `odd` and `expected` under each row's likeliest label."""
+    """The sources' log-density `(n,)`; and `odd` and `expected` under the likeliest label."""
     total = best = rows.x.new_full((len(rows),), -math.inf)
     odd = torch.zeros_like(rows.x)
     expected = rows.x

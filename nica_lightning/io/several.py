@@ -30,7 +30,7 @@ def joined(
     rows = replace(
         next((part for part in parts if part.rate), parts[0]),
         values=np.concatenate([part.values for part in parts]),
-        labels=named_rows([part.labels for part in parts], np.diff(starts), names, level),
+        labels=named_rows([part.labels for part in parts], np.diff(starts).tolist(), names, level),
         breaks=np.concatenate(breaks)[1:],
         rate=_shared_rate(parts, names),
         one_unit=all(part.one_unit for part in parts),

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
@@ -22,7 +21,7 @@ from nica_lightning.models.base import Model
 from nica_lightning.models.calibration import calibrate
 from nica_lightning.models.examination import examine_flow
 from nica_lightning.models.finishing import finishing_rounds, score_test_rows
-from nica_lightning.models.rows import scaled_parts, some_rows
+from nica_lightning.models.rows import follow, scaled_parts, some_rows
 from nica_lightning.observations import Data, thinned
 from nica_lightning.search.base import Solver
 from nica_lightning.search.choice import Choices
@@ -73,6 +72,8 @@ class Flow(FittedFlow, Model):
     solver: Solver | None = None
     _saved: dict[str, Any] | None = None
     _redrawn: Tensor | None = None
+    _is_pilot = False
+    """The search is on a Gaussian's draws. If it finds a curve, it is repeated on that one's."""
 
     @property  # type: ignore[misc]
     def automatic_optimization(self) -> bool:
@@ -97,7 +98,8 @@ class Flow(FittedFlow, Model):
         labels = 1 + max(int(part.label.max()) for part in rows.values() if len(part))
         named = None if self.dynamics in ("auto", "none") else self.dynamics
         labels = labels if labels > 1 else 0
-        choices = Choices(self.prior, time, labels, named, self.layer, roomy=self.widens)
+        roomy = self.widens and not self._is_pilot
+        choices = Choices(self.prior, time, labels, named, self.layer, roomy=roomy)
         most = 0 if self.network == "linear" else self.max_depth
         common = (self.density, rows, ranks, seed, self.continued, choices, most)
         counting = self.n_components == "auto" and not self.continued
@@ -156,6 +158,7 @@ class Flow(FittedFlow, Model):
         super().release()
         self.solver = None
         self._redrawn = None
+        self._is_pilot = False
 
     def solve(self, data: Data, start: FittedFlow | None = None) -> None:
         """Run the solver to its end on the CPU, without a Trainer. It continues `start`."""
@@ -168,7 +171,7 @@ class Flow(FittedFlow, Model):
         self.continued = start is not None
         self._unsettle()
         if self.continued:
-            self._follow(data)
+            follow(self, data)
         solver = self.make_solver(scaled_parts(self, data), Ranks(), generator().initial_seed())
         while not solver.finished:
             self._advance(solver, data)
@@ -195,7 +198,7 @@ class Flow(FittedFlow, Model):
             self._saved = None
             self._unsettle()
             if self.continued:  # A resumed run's weights are loaded after this.
-                self._follow(self.training_data)
+                follow(self, self.training_data)
             if self.by_solver:
                 self.trainer.limit_train_batches = 1  # The solver holds the rows itself.
 
@@ -204,16 +207,6 @@ class Flow(FittedFlow, Model):
         self.density.float()
         self.findings = {}
         self.held_out = []
-
-    @torch.no_grad()
-    def _follow(self, data: Data) -> None:
-        """Move the linear reductions, which no solver trains, to a continued fit's rows."""
-        x = some_rows(data, np.union1d(data.rows["train"], data.rows["val"]))
-        self.scaling.follow(x)
-        if self.density.reduction is not None:
-            scaled = self.scaled(x)
-            front = self.density.front
-            self.density.reduction.follow(scaled if front is None else front.unmix(scaled)[0])
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
         super().on_load_checkpoint(contents)
@@ -253,7 +246,10 @@ class Flow(FittedFlow, Model):
     def _start_solver(self) -> Solver:
         ranks = Ranks(self.global_rank, self.trainer.world_size)
         seed = ranks.decide(generator().initial_seed)
-        rows = scaled_parts(self, gaps.with_cells(self.training_data, self._redrawn))
+        data = self.training_data
+        fresh = self.searches and not self.continued and self._redrawn is None
+        self._is_pilot = fresh and data.gaussian is not None and not len(data.late_rows)
+        rows = scaled_parts(self, gaps.with_cells(data, self._redrawn))
         self.solver = self.make_solver(rows, ranks, seed)
         return self.solver
 
@@ -300,11 +296,10 @@ class Flow(FittedFlow, Model):
         if not solver.finished:
             return
         # All in the same round, so that no checkpoint lies between.
-        if self._redrawn is None and self.searches and not self.continued and solver is self.solver:
+        if self._is_pilot and self.depth_in_use:
             self._redrawn = gaps.redrawn_cells(self, data)
-            if self._redrawn is not None:
-                self._start_solver()
-                return
+            self._start_solver()
+            return
         judged = gaps.judged(self, data)
         score_test_rows(self, judged)
         self.findings |= examine_flow(self, judged)

@@ -55,7 +55,7 @@ def refilled(flow: FittedFlow, data: Data, rows: dict[str, np.ndarray]) -> Data:
 
 
 def judged(flow: FittedFlow, data: Data) -> Data:
-    """The rows that judge `flow`: the complete ones if they suffice, since draws flatter or blur."""
+    """The rows that judge `flow`: the complete ones if they suffice, since draws mislead."""
     if data.gaussian is None:
         return data
     complete = ~np.isnan(data.observations.values).any(axis=1)
@@ -69,10 +69,8 @@ def with_late_rows(data: Data) -> dict[str, np.ndarray]:
     return data.rows | {"train": np.union1d(data.rows["train"], data.late_rows)}
 
 
-def redrawn_cells(flow: FittedFlow, data: Data) -> torch.Tensor | None:
-    """Draws for a second search, if the first found a curve in spite of a plane's draws."""
-    if data.gaussian is None or len(data.late_rows) or not flow.depth_in_use:
-        return None
+def redrawn_cells(flow: FittedFlow, data: Data) -> torch.Tensor:
+    """Draws from `flow` for all gaps, which a checkpoint can hold."""
     values = refilled(flow, data, data.rows).filled.values
     return torch.from_numpy(values[np.isnan(data.observations.values)])
 

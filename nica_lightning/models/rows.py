@@ -32,3 +32,14 @@ def some_rows(data: Data, rows: np.ndarray) -> torch.Tensor:
     """Enough of `rows` for their principal components, in the data's units on the CPU."""
     values = data.filled.values
     return torch.tensor(values[preparation.sample(rows, values.shape[1])], dtype=torch.float64)
+
+
+@torch.no_grad()
+def follow(flow: FittedFlow, data: Data) -> None:
+    """Move the linear reductions, which no solver trains, to a continued fit's rows."""
+    x = some_rows(data, np.union1d(data.rows["train"], data.rows["val"]))
+    flow.scaling.follow(x)
+    if flow.density.reduction is not None:
+        scaled = flow.scaled(x)
+        front = flow.density.front
+        flow.density.reduction.follow(scaled if front is None else front.unmix(scaled)[0])

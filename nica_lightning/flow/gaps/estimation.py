@@ -14,6 +14,8 @@ _MOST_ROWS, _MOST_VALUES, _RUN_ROWS = 20_000, 5_000_000, 100
 _AMPLE_ROWS = 50
 """For each column. With fewer, a sample's eigenvalues are spread by more than 30%."""
 _FOLDS = 5
+_NEIGHBOURS, _ROWS_PER_NEIGHBOUR = 20, 20
+"""Of a column, from which it is first predicted. Ten to thirty do about equally well."""
 _LEAST_VARIANCE = 1e-12
 """Of a direction, as a share of the greatest. An exact relation between columns has less."""
 _LEAST_UNIT = 1e-3
@@ -68,13 +70,41 @@ def _of_complete(x: Tensor, follows: Tensor) -> RowGaussian:
         noise, gaussian.matrix = _factors(z)
         gaussian.unit = deviation * noise
         return gaussian
-    variances, axes = torch.linalg.eigh(z.T @ z / len(z))
-    ample = len(z) >= _AMPLE_ROWS * z.shape[1]
-    if not ample and len(z) >= 2 * _FOLDS:
-        variances = _held_out_variances(z)
-    gaussian.matrix = axes / variances.clamp_min(_LEAST_VARIANCE * max(variances[-1], 1)).sqrt()
-    _add_order(gaussian, z, follows, turned=ample)
+    if len(z) >= _AMPLE_ROWS * z.shape[1] or len(z) < 2 * _FOLDS:
+        variances, axes = torch.linalg.eigh(z.T @ z / len(z))
+        gaussian.matrix = axes / _floored(variances).sqrt()
+    else:
+        gaussian.matrix = _shrunk_whitening(z)
+    _add_order(gaussian, z, follows)
     return gaussian
+
+
+def _floored(variances: Tensor) -> Tensor:
+    return variances.clamp_min(_LEAST_VARIANCE * max(float(variances.max()), 1))
+
+
+def _shrunk_whitening(z: Tensor) -> Tensor:
+    """For too few rows to show a covariance: a sparse whitening, and then one of what that leaves.
+
+    The result's columns lie along the principal axes.
+    """
+    sparse = _by_neighbours(z.T @ z / len(z), min(_NEIGHBOURS, len(z) // _ROWS_PER_NEIGHBOUR))
+    rough = z @ sparse
+    axes = torch.linalg.eigh(rough.T @ rough).eigenvectors
+    left, sizes, _ = torch.linalg.svd(sparse @ axes / _floored(_held_out_variances(rough)).sqrt())
+    return left / _floored(sizes**-2).sqrt()
+
+
+def _by_neighbours(correlation: Tensor, count: int) -> Tensor:
+    """Whitens each column by its regression on the likest few of those before it (Vecchia, 1988)."""
+    m = len(correlation)
+    likeness, others = correlation.abs().tril(-1).topk(min(count, m), dim=1)
+    used = (likeness > 0).to(correlation)
+    among = correlation[others[:, :, None], others[:, None]] * used[:, :, None] * used[:, None]
+    with_own = correlation.gather(1, others) * used
+    slopes = torch.linalg.solve(among + _LEAST_UNIT**2 * torch.eye(others.shape[1]), with_own)
+    left = (correlation.diag() - (slopes * with_own).sum(1)).clamp_min(_LEAST_UNIT**2)
+    return torch.eye(m).to(slopes).scatter_add(1, others, -slopes).T / left.sqrt()
 
 
 def _held_out_variances(z: Tensor) -> Tensor:
@@ -111,16 +141,16 @@ def _factors(z: Tensor) -> tuple[Tensor, Tensor]:
     return noise, axes * (1 - variances.rsqrt()).sqrt()
 
 
-def _add_order(gaussian: RowGaussian, z: Tensor, follows: Tensor, turned: bool) -> None:
+def _add_order(gaussian: RowGaussian, z: Tensor, follows: Tensor) -> None:
     """Give the white components their autocorrelations, if the rows show an order.
 
-    If `turned`, they are first rotated to be uncorrelated at lag 1 too, as by AMUSE.
+    The strongest are first turned to be uncorrelated at lag 1 too, as by AMUSE.
     """
     white = z @ gaussian.matrix
-    rotation = torch.eye(z.shape[1], dtype=z.dtype)
-    if turned:
-        lagged = white[follows].T @ white.roll(1, 0)[follows]
-        rotation = torch.linalg.eigh(lagged + lagged.T).eigenvectors
+    turned = min(len(z) // _AMPLE_ROWS, z.shape[1])
+    weak = z.shape[1] - turned
+    lagged = white[follows, weak:].T @ white.roll(1, 0)[follows, weak:]
+    rotation = torch.block_diag(torch.eye(weak), torch.linalg.eigh(lagged + lagged.T).eigenvectors)
     white = white @ rotation
     reaches = follows
     products = []
@@ -130,8 +160,10 @@ def _add_order(gaussian: RowGaussian, z: Tensor, follows: Tensor, turned: bool) 
     # Over all rows' squares, so that their Toeplitz matrix is positive definite.
     found = torch.stack(products, dim=1) / (white.square().sum(0)[:, None] + 1)
     # The rotation picks the directions in which chance is greatest.
-    chance = _CHANCE + 4 * z.shape[1] * turned
+    chance = _CHANCE + 4 * turned * (torch.arange(z.shape[1]) >= weak)[:, None]
     found *= len(z) * found.square().sum(1, keepdim=True) > chance
+    if weak:  # The components are then uncertain themselves, by about this share.
+        found *= max(1 - z.shape[1] / len(z), 0)
     if -(1 - found.square().amax(1)).log().mean() / 2 > _LEAST_GAIN:
         gaussian.matrix = gaussian.matrix @ rotation
         gaussian.autocorrelation = found

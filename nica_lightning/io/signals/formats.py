@@ -99,6 +99,7 @@ _LOWER_CASE = (".set", ".vhdr")
 # Of MNE's warnings, the first are no concern of a user's, and the last means a cut-off FIF file.
 _NEEDLESS = re.compile(
     r"naming conventions|non-voltage units|'boundary' events|expanding outside the data range"
+    r"|epoch has multiple events"
 )
 _CUT_OFF = "Invalid tag with only"
 

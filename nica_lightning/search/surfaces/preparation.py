@@ -38,7 +38,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(data: Data, wanted: float | str | None, mode: str, searching: bool) -> Prepared:
-    """The scaling for `wanted` sources: a number, a share, `auto`, or `None` for one for each column.
+    """The scaling for `wanted` sources: a number, a share, `auto`, or `None` for all.
 
     `mode` is as for `Scaling.fitted`. Unless one is `searching` for a surface, a table is only
     reduced if it must be.
@@ -69,7 +69,7 @@ def prepare(data: Data, wanted: float | str | None, mode: str, searching: bool) 
 
 
 def count_for_share(data: Data, share: float) -> int:
-    """The fewest principal components that hold more than this `share` of the variance, as in MNE."""
+    """The fewest principal components that hold over this `share` of the variance, as in MNE."""
     values = data.filled.values
     z, _, deviation = _standardised(values[sample(usable(data), values.shape[1])])
     if share_a_unit(deviation, data.observations.one_unit):
