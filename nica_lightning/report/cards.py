@@ -76,16 +76,19 @@ def course(values: np.ndarray, timeline: Timeline) -> tuple[charts.Chart, charts
     return whole, charts.trace_chart(values[start : start + length], ticks)
 
 
-def spectrum(values: np.ndarray, rate: float | None) -> charts.Chart | None:
-    """Welch's power spectrum in decibels below its peak, over a logarithmic frequency axis."""
+def spectrum(
+    values: np.ndarray, rate: float | None, highpass: float | None = None
+) -> charts.Chart | None:
+    """Welch's power spectrum in decibels below its peak, from the cut-off of any `highpass`."""
     known = values[np.isfinite(values)]
     if len(known) < _FEWEST_FOR_SPECTRUM or not np.ptp(known):
         return None
     segment = min(max(round(4 * (rate or 0)), 256), _LONGEST_SEGMENT, len(known) // 4)
     known = charts.without_far(known)
     frequencies, power = welch(known - known.mean(), rate or 1, nperseg=segment, detrend=False)
-    power = power[1:-1].clip(1e-12 * power.max() or 1)  # The two ends count half.
-    return charts.log_chart(frequencies[1:-1], 10 * np.log10(power / power.max()))
+    first = int(np.searchsorted(frequencies, highpass or 0).clip(1, len(frequencies) // 2))
+    power = power[first:-1].clip(1e-12 * power.max() or 1)  # The two ends count half.
+    return charts.log_chart(frequencies[first:-1], 10 * np.log10(power / power.max()))
 
 
 def bar_rows(columns: list[str], *series: tuple[np.ndarray, str]) -> list[tuple[str, list[Bar]]]:

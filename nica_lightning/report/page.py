@@ -146,7 +146,7 @@ def _card(c: Contents, i: int) -> dict[str, Any]:
         card["trace"], card["zoom"] = cards.course(values, timeline)
         if c.growth is not None:
             card["growth"] = cards.growth(c.growth[:, i], timeline)
-        card["spectrum"] = cards.spectrum(values, rate)
+        card["spectrum"] = cards.spectrum(values, rate, c.highpass)
     if c.loadings is None:
         return card
     card["strongest"] = cards.strongest_bars(c.columns, c.loadings[i])
