@@ -13,6 +13,7 @@ x-common: &common
     - WANDB_BASE_URL
     - WANDB_ENTITY
     - WANDB_MODE
+    - WANDB_RUN_GROUP
   volumes:
     - ${NICA_DATA:-../data}:/work/data
     - ${NICA_RUNS:-../runs}:/work/runs

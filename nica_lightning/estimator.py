@@ -86,7 +86,6 @@ class NonlinearICA(InputMixin, TransformerMixin, BaseEstimator):
         components_: `(k, m)`, with `S ≈ (X - mean_) @ components_.T`.
         mean_: `(m,)`: the row whose sources are all zero, which is near the mean of `X`.
         explained_variance_ratio_: `(k,)`: each source's share of the columns' summed variance.
-            Columns of different units are standardised first.
         n_iter_: The number of the solver's rounds, or of epochs.
     """
 

@@ -26,6 +26,11 @@ def thinned(rows: Items, most: int) -> Items:
     return rows[:: max(1, -(-len(rows) // most))]
 
 
+def in_even_runs(rows: np.ndarray, most: int, length: int) -> np.ndarray:
+    """About `most` of `rows` at most, in evenly spread runs of neighbours of that `length`."""
+    return rows[np.arange(len(rows)) // length % max(1, -(-len(rows) // most)) == 0]
+
+
 def validation_start(rows: int) -> int:
     """Where no rows were held out, the first of the last 15%, which then stand in for them."""
     return rows * 85 // 100

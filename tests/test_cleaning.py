@@ -208,7 +208,7 @@ def test_a_tables_other_columns_stay_and_can_be_the_reference(tmp_path):
     cleaned = pd.read_parquet(tmp_path / "out.parquet").set_index("day")
     assert list(cleaned) == list(table) and cleaned["count"].dtype.kind == "i"
     assert (cleaned[["count", "site", "eye"]] == table[["count", "site", "eye"]]).all(axis=None)
-    assert cleaned.iloc[5].equals(table.iloc[5])
+    assert cleaned.isna().equals(table.isna())
     assert abs(cleaned["b"].corr(table["eye"])) < 0.1 < 0.6 < abs(table["b"].corr(table["eye"]))
     pd.testing.assert_frame_equal(load(run).clean(table), table)
 
@@ -229,11 +229,11 @@ def test_a_mask_is_a_gap(reduced, tmp_path):
     coded = NOISY.copy()
     coded[::7, 2] = -9999
     masked = np.ma.masked_equal(coded, -9999)
-    with pytest.warns(NicaWarning, match="286 of 2,000 rows have gaps"):
+    with pytest.warns(NicaWarning, match="286 cell.* are gaps"):
         ica = NonlinearICA(2, prior="laplace", max_depth=0, random_state=0).fit(masked)
     ica.save(tmp_path)
     for sources in (ica.transform(masked), load(tmp_path).transform(masked).to_numpy()):
-        assert np.isnan(sources[::7]).all() and np.isfinite(sources).all(1).sum() == 2000 - 286
+        assert mcc(sources, ica.transform(NOISY)) > 0.99
     assert np.isnan(reduced.inverse_transform(np.ma.masked_less([[1.0, -1.0]], 0))).all()
 
 
@@ -305,8 +305,9 @@ def test_a_code_that_the_fit_found_is_a_gap_in_new_rows_and_for_the_filter(tmp_p
             np.array(model.transform(coded[:900])),
             np.array(model.transform(BENT[:900])),
         )
-        assert np.flatnonzero(np.isnan(sources).any(1)).tolist() == list(range(0, 900, 9))
-        assert np.nanstd(sources - whole) < 0.1 * whole.std()
+        assert np.abs(sources[::9]).max() < np.abs(whole).max()
+        others = np.arange(900) % 9 > 0
+        assert np.std((sources - whole)[others]) < 0.1 * whole.std()
 
 
 def test_new_input_is_read_by_its_own_options_and_not_cut_by_the_runs(tmp_path):

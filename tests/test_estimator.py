@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from nica_lightning import NonlinearICA, estimator, load
+from nica_lightning import NonlinearICA, load
 from nica_lightning._support.errors import NicaError, NicaWarning
 from nica_lightning.cli import main
 from nica_lightning.data.synthetic import Synthetic
@@ -87,10 +87,10 @@ def test_the_score_is_a_density_in_the_datas_units_and_samples_follow_it():
     assert (fitted.sample(3, 1) != fitted.sample(3, 2)).all()
 
 
-def test_rows_with_gaps_are_counted_and_keep_their_place():
+def test_empty_rows_are_counted_and_keep_their_place():
     x = SMALL.copy()
-    x[[0, 7], 1] = np.nan
-    with pytest.warns(NicaWarning, match="2 of 300 rows have gaps"):
+    x[[0, 7]] = np.nan
+    with pytest.warns(NicaWarning, match="2 of 300 rows are empty"):
         fitted = linear().fit(x)
     sources = fitted.transform(x)
     for found in (sources, fitted.inverse_transform(sources), fitted.score_samples(x)[:, None]):
@@ -149,7 +149,7 @@ def test_a_failed_fit_leaves_the_last_one_whole():
 
 
 def test_oct_weight_gives_an_oct_flow(monkeypatch):
-    monkeypatch.setattr(estimator, "OCTFlow", partial(OCTFlow, steps=2))
+    monkeypatch.setattr("nica_lightning.estimation.settings.OCTFlow", partial(OCTFlow, steps=2))
     fitted = NonlinearICA(oct_weight=5, max_depth=1, random_state=0).fit(SMALL[:, :2])
     assert (fitted.summary_["oct_weight"], fitted.summary_["theory"]) == (5, "locally only")
 

@@ -102,7 +102,7 @@ def test_a_missing_value_code_stays(run):
     ica = NonlinearICA(prior="laplace", max_depth=0, random_state=0).fit(given)
     from_file = pd.read_csv(clean(run, own, "out.csv"))
     for found in (from_file, load(run).clean(given, ["s1"]), ica.clean(given, ["s1"])):
-        np.testing.assert_allclose(found[::50], given[::50])
+        assert np.array_equal(found == -9999, given == -9999) and (given == -9999).any(axis=None)
         assert (found["a"] != given["a"]).mean() > 0.95
 
 

@@ -44,7 +44,7 @@ def linear():
     return NonlinearICA(prior="learned", max_depth=0, random_state=0).fit(SOURCES @ MIXING.T)
 
 
-def test_in_a_browser_the_verdict_comes_first_and_names_stay_text(run):
+def test_in_a_browser_every_source_comes_first_and_names_stay_text(run):
     playwright = pytest.importorskip("playwright.sync_api")
     found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
     if not (chromium := next(filter(None, found), None)):
@@ -60,7 +60,10 @@ def test_in_a_browser_the_verdict_comes_first_and_names_stay_text(run):
         assert page.locator("script, img, [onmouseover], .x b").count() == 0
         first = page.locator("h3").first
         assert first.inner_text().startswith("Which sources can be trusted?")
-        assert first.bounding_box()["y"] < 250
+        tiles = page.locator("#overview .tile").all()
+        assert [tile.get_attribute("href") for tile in tiles] == ["#s1", "#s2", "#s3"]
+        assert all("reliable" in tile.inner_text() for tile in tiles)
+        assert tiles[-1].bounding_box()["y"] < min(350, first.bounding_box()["y"])
         assert "Did nonlinearity help? Yes." in page.inner_text("#verdict")
         assert sorted(page.locator("#s1 .name").all_inner_texts()) == sorted(NAMES)
         assert page.locator("#maps figcaption").all_inner_texts() == NAMES
@@ -200,3 +203,12 @@ def test_the_evidence_on_the_number_of_sources_is_drawn_with_the_choice_marked()
     )
     assert "lower bounds" not in reduction.reduction_words(summary)
     assert "lower bounds" in reduction.reduction_words({"surface": "vae", "score_is_bound": True})
+
+
+@pytest.mark.filterwarnings("ignore::nica_lightning._support.errors.NicaWarning")
+def test_every_one_of_many_sources_has_a_tile_and_a_card(tmp_path):
+    x = np.random.default_rng(0).laplace(size=(200, 52))
+    NonlinearICA(prior="laplace", max_depth=0, random_state=0).fit(x).save(tmp_path, x)
+    page = (tmp_path / "report.html").read_text()
+    assert page.count('class="tile"') == page.count('class="source"') == 52
+    assert page.index('href="#s52"') < page.index('id="verdict"') < page.index('id="s52"')

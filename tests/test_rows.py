@@ -96,7 +96,7 @@ class TrainingRows(Callback):
 def broken():
     """What a solver is given of 800 rows, with two labels, a gap and a wild value."""
     x, seen = Synthetic("L", 2, 800, dynamics="autoregressive").read().values, TrainingRows()
-    x[30, 0], x[100, 1] = np.nan, 1e4
+    x[30], x[100, 1] = np.nan, 1e4
     data = InMemory(Observations(x, condition=np.arange(800) // 200 % 2))
     with pytest.warns(NicaWarning, match="gaps|wild|stopped"):
         fit(Flow(max_depth=0), data, seed=0, max_epochs=1, callbacks=[seen])

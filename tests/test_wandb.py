@@ -73,7 +73,7 @@ def test_runs_log_all_that_the_dashboard_shows(tmp_path, capsys):
     nica(command("vae", tmp_path / "spots", *ON, "--trainer.max_epochs", 1))
 
     keys, settings = set(), set()
-    runs = [("oct", "tests", "soap"), ("vae", "nica-celeba", "adamw"), ("spots", "tests", "adamw")]
+    runs = [("oct", "tests", "adam"), ("vae", "nica-celeba", "adamw"), ("spots", "tests", "adamw")]
     for name, project, solver in runs:
         folder = tmp_path / name
         (logged,) = logs(folder)

@@ -99,6 +99,8 @@ class DataModule(Input, Part, LightningDataModule):
             self.unmended = self.unmended or self.observations
             self.observations = self.without_codes(self.observations)
         self.observations = self.as_fitted(self.observations)
+        if data.split is not None:
+            sound = np.intersect1d(sound, np.concatenate(list(data.split.values())))
         gaps = Gaps.of(self.observations, sound)
         self.filled = replace(self.observations, values=gaps.values)
         self.gaussian = gaps.gaussian

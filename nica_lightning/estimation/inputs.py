@@ -70,19 +70,21 @@ class InputMixin:
                 self.feature_names_in_ = np.array(rows.columns, dtype=object)
         else:
             options = {"dtype": np.float64, "ensure_all_finite": finite}
-            table, starts = stacked(X)
-            rows = self._table(validate_data(self, table, reset=reset, **options), reset)
-            rows.breaks = np.union1d(rows.breaks, starts)
+            table, breaks = stacked(X)
+            values = validate_data(self, table, reset=reset, **options)
+            starts = np.cumsum([len(stacked(each)[0]) for each in X])[:-1] if is_list(X) else []
+            rows = self._table(values, reset, starts)
+            rows.breaks = np.union1d(rows.breaks, breaks)
         if self.na_values is not None:
             given = np.ravel(self.na_values).tolist()
             rows.values = as_gaps(rows.values, dict.fromkeys(range(len(rows.columns)), given))
         if condition is not None:
             count = len(rows.values)
-            rows.condition = as_labels(for_each_row(condition, count, starts), count)
+            rows.condition = as_labels(for_each_row(condition, count, [starts, rows.breaks]), count)
         return rows
 
-    def _recordings(self, X: Any, reset: bool) -> tuple[Observations, np.ndarray]:
-        """The rows of MNE's objects, and where each later recording or epoch starts."""
+    def _recordings(self, X: Any, reset: bool) -> tuple[Observations, Any]:
+        """The rows of MNE's objects, and where each later recording starts."""
         parts = []
         for i, each in enumerate(X if is_list(X) else [X]):
             require(is_raw(each), "A list must hold only MNE's objects, or only tables.")
@@ -92,15 +94,16 @@ class InputMixin:
                 rows_to_fit(channels) if reset else rows_to_apply(channels, self._columns())
             )
         if not is_list(X):
-            return parts[0], parts[0].breaks
+            return parts[0], []
         starts = np.cumsum([len(part.values) for part in parts])[:-1]
         return joined(parts, range(len(parts)), "recording"), starts
 
-    def _table(self, values: np.ndarray, reset: bool) -> Observations:
+    def _table(self, values: np.ndarray, reset: bool, starts: Any) -> Observations:
         """The signals among all the columns, which a new fit tells from the clocks."""
         names = self._names()
         if reset:
-            self._clocks = {j: float(np.nanmedian(values[:, j])) for j in counters(values, names)}
+            found = set.intersection(*(set(counters(x, names)) for x in np.split(values, starts)))
+            self._clocks = {j: float(np.nanmedian(values[:, j])) for j in sorted(found)}
             if self._clocks:
                 warn(no_signals([names[j] for j in self._clocks]))
         if not self._clocks:

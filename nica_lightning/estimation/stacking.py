@@ -32,9 +32,12 @@ def stacked(X: Any) -> tuple[Any, np.ndarray]:
     return pd.concat(tables) if named else np.concatenate(tables), breaks[1:]
 
 
-def for_each_row(condition: Any, rows: int, breaks: np.ndarray) -> Any:
-    """Labels that were given for each epoch or recording, repeated over its rows."""
-    if len(breaks) and np.shape(condition) == (len(breaks) + 1,):
-        lengths = np.diff([0, *breaks, rows])
-        return np.repeat(np.asarray(condition, dtype=object), lengths)
+def for_each_row(condition: Any, rows: int, divisions: list[Any]) -> Any:
+    """Labels that were given for each part of one of the `divisions`, repeated over its rows.
+
+    A division is the rows at which each later recording, or each later epoch, starts.
+    """
+    for starts in divisions:
+        if len(starts) and np.shape(condition) == (len(starts) + 1,):
+            return np.repeat(np.asarray(condition, dtype=object), np.diff([0, *starts, rows]))
     return condition

@@ -21,6 +21,9 @@ _ALARM = 0.01
 _SUSPECT = 0.05
 """Below this p-value a row's blame is put to the test. Others only get their oddest part."""
 _TRIED_COLUMNS = 5
+_ROUNDING, _BROKEN = 0.01, 5.0
+"""A relation between columns is broken once it is off by so many times its error in the fitted
+rows, and times this share of the column's deviation, to which a new file may be rounded."""
 _PIECE_VALUES, _LEAD_ROWS = 2_000_000, 1000
 """Each piece is scored after so many rows of the one before: eight of a variance's memories."""
 
@@ -96,7 +99,20 @@ class _Scorer:
         return pd.DataFrame(dict(zip(self.COLUMNS, values, strict=True)))
 
     def _surprise(self, x: Tensor, follows: Tensor) -> Surprise:
-        return surprise(self.flow, x, follows, dynamics=KINDS[1] in self.levels)
+        found = surprise(self.flow, x, follows, dynamics=KINDS[1] in self.levels)
+        if self.filler.sets_columns_aside:
+            found.nats = found.nats + self._broken_relations(x)
+        return found
+
+    def _broken_relations(self, x: Tensor) -> Tensor:
+        """The nats `(n,)` for a column that is no longer what the others made it."""
+        gaussian = self.filler.gaussian
+        assert gaussian is not None
+        scaling = self.flow.scaling
+        implied = self.flow.in_chunks(lambda x: scaling.inverse(scaling(x)), x.numpy())
+        off = gaussian.centred(x) - gaussian.centred(torch.from_numpy(implied))
+        deviations = (off.abs() / _ROUNDING).minimum(gaussian.surprise(x).abs())
+        return (deviations.square() - _BROKEN**2).clamp_min(0).sum(1) / 2
 
     def _blame(
         self, x: Tensor, missing: Tensor, follows: Tensor, found: Surprise, suspect: Tensor

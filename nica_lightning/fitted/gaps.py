@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Generator, Tensor
 
@@ -16,17 +17,22 @@ from nica_lightning.fitted.sources import require_finite
 from nica_lightning.flow.gaps import pieces
 from nica_lightning.flow.gaps.blocks import Blocks
 from nica_lightning.flow.gaps.gaussian import RowGaussian
+from nica_lightning.flow.scaling import Scaling
 from nica_lightning.io.signals import Recording
 from nica_lightning.observations import Observations, has_gaps
 
 ROWS, RESIDUALS = "rows", "residuals"
 """The names under which a flow keeps a Gaussian of its rows, and of what a curve leaves of them."""
+TRUST = "trust"
+"""And how far, from 0 to 1, each column goes from the Gaussian's value to the curve's."""
 _ROUNDS = 8
 """Of projecting onto a curved surface. Each leaves about the missing share of the error before."""
 _DRAWS, _WIDER = 64, 1.3
 """For importance sampling, from a Gaussian so much wider, since sources have heavier tails."""
 _MOST_SAMPLED_CELLS = 8
 """With more cells missing in a row, one draw takes all the weight, and the Gaussian does better."""
+_EXACT = 100.0
+"""A cell that is known to one part in so many of its deviation is what such columns determine."""
 _SAMPLED_VALUES = 2_000_000
 
 
@@ -42,6 +48,7 @@ class Filler:
         self.flow = model if isinstance(model, FittedFlow) else None
         self.gaussian = self._kept(ROWS)
         self.residuals = self._kept(RESIDUALS)
+        self.trust = (self.flow.kept.get(TRUST) if self.flow else {}).get("weights", 1.0)
         if self.gaussian is None and (rows := drawn_rows(model)) is not None:
             self.gaussian = pieces.gaussian_of(rows, np.arange(len(rows)), np.arange(len(rows)))
 
@@ -52,6 +59,12 @@ class Filler:
     @property
     def is_curved(self) -> bool:
         return bool(self.flow and self.flow.surface and not self.flow.surface.exact)
+
+    @property
+    def sets_columns_aside(self) -> bool:
+        """Whether the model's density leaves out columns that the others determine."""
+        scaling = self.flow and self.flow.scaling
+        return type(scaling) is Scaling and len(scaling.scale) < len(scaling.shift)
 
     def fill(self, x: Tensor, follows: Tensor, random: Generator | None = None) -> Tensor:
         """`x` with the expected value of each missing cell, or with a draw from `random`."""
@@ -95,7 +108,7 @@ class Filler:
             if self.residuals is not None:
                 point += self.residuals.filled(x - point, follows, None if left else random)
             result = torch.where(x.isnan(), point, x)
-        return result.where(result.isfinite(), start)
+        return start.lerp(result, self.trust).where(result.isfinite(), start)
 
     def log_marginal(self, x: Tensor, filled: Tensor) -> Tensor:
         """The log-density `(n,)` of the present cells of rows that all have a gap.
@@ -109,8 +122,9 @@ class Filler:
             missing = x[rows].isnan() & (gaussian.unit > 0)
             blocks = gaussian.blocks(missing)
             draws, normal = _draws(gaussian, blocks, filled[rows], missing)
-            units = (_WIDER * gaussian.unit).log().where(missing, 0).sum(1, keepdim=True)
-            ratios = self._log_prob(draws) - blocks.log_density(normal) + units
+            units = _WIDER * gaussian.unit.expand_as(missing)[missing]
+            fixed = _EXACT if self.sets_columns_aside else math.inf
+            ratios = self._log_prob(draws) - blocks.log_density(normal, units, fixed)
             result[rows] = ratios.logsumexp(1) - math.log(_DRAWS)
         return result
 
@@ -121,8 +135,13 @@ class Filler:
         return torch.from_numpy(found).double().view(len(draws), _DRAWS)
 
 
-def filled(model: FittedModel, rows: Observations) -> Observations:
-    """`rows` with an expected value in each gap. An empty row stays empty."""
+def filled(
+    model: FittedModel, rows: Observations, like: Observations | None = None
+) -> Observations:
+    """`rows` with an expected value in each gap. An empty row stays empty.
+
+    After a high-pass, a column that a whole stretch lacks gets its usual offset in the rows `like`.
+    """
     if rows.are_images or not has_gaps(rows.values):
         return rows
     require_finite(rows.values, rows.columns)
@@ -133,9 +152,13 @@ def filled(model: FittedModel, rows: Observations) -> Observations:
         return replace(rows, values=values)
     # The drift that the high-pass took out is slow, so a straight line bridges its gaps.
     drift = rows.unfiltered - rows.values
-    for column in drift.T:
-        known = np.flatnonzero(~np.isnan(column))
-        column[:] = np.interp(np.arange(len(column)), known, column[known]) if len(known) else 0
+    like = like or rows
+    usual = pd.DataFrame(like.recorded - like.values, copy=False).median().fillna(0)
+    for stretch in np.split(drift, rows.breaks):
+        for j in np.flatnonzero(np.isnan(stretch).any(axis=0)):
+            known = np.flatnonzero(~np.isnan(stretch[:, j]))
+            places = np.arange(len(stretch))
+            stretch[:, j] = np.interp(places, known, stretch[known, j]) if len(known) else usual[j]
     unfiltered = np.where(np.isnan(rows.unfiltered), values + drift, rows.unfiltered)
     return replace(rows, values=values, unfiltered=unfiltered)
 

@@ -24,7 +24,7 @@ class Loadings:
         mean: `(m,)`: the row whose sources are all zero.
         shares: `(k,)`: each source's share of the summed variance of the columns.
         r2: The share of the model's own rows that `mixing` explains, as a mean over the columns.
-        standardised: The columns differ in unit, so `shares` are those of standardised ones.
+        standardised: The same shares of standardised columns, if they differ in unit.
     """
 
     mixing: np.ndarray
@@ -32,7 +32,7 @@ class Loadings:
     mean: np.ndarray
     shares: np.ndarray
     r2: float
-    standardised: bool
+    standardised: np.ndarray | None
 
     @property
     def exact(self) -> bool:
@@ -40,8 +40,10 @@ class Loadings:
 
     def figures(self) -> dict[str, Any]:
         """For `summary.json`."""
-        shares = {"explained_variance_ratio": self.shares.tolist(), "loadings_r2": self.r2}
-        return shares | {"shares_standardised": self.standardised}
+        figures = {"explained_variance_ratio": self.shares.tolist(), "loadings_r2": self.r2}
+        if self.standardised is None:
+            return figures
+        return figures | {"standardised_variance_ratio": self.standardised.tolist()}
 
 
 def loadings_of(model: FittedModel, x: np.ndarray, one_unit: bool = False) -> Loadings:
@@ -69,14 +71,20 @@ def loadings_of(model: FittedModel, x: np.ndarray, one_unit: bool = False) -> Lo
         unmixing = np.linalg.lstsq((x - mean) @ directions, s, rcond=None)[0].T @ directions.T
     mixing[~varies] = 0
 
-    # ‖aⱼ‖² var(sⱼ), rescaled so that slightly correlated sources still sum to what they explain.
     deviations = (x / unit).std(0) * span
-    standardised = not share_a_unit(deviations, one_unit)
-    sizes = np.where(varies, deviations, np.inf) if standardised else np.full(len(span), span.max())
-    total = (x / sizes).var(0).sum()
-    own = ((mixing / sizes[:, None]) ** 2).sum(0) * s.var(0)
-    explained = 1 - ((x - s @ mixing.T) / sizes).var(0).sum() / total
-    return Loadings(mixing, unmixing, mean, own / own.sum() * max(explained, 0), r2, standardised)
+    standardised = None
+    if not share_a_unit(deviations, one_unit):
+        sizes = np.where(varies, deviations, np.inf)
+        standardised = _shares(x / sizes, s, mixing / sizes[:, None])
+    shares = _shares(x / span.max(), s, mixing / span.max())
+    return Loadings(mixing, unmixing, mean, shares, r2, standardised)
+
+
+def _shares(x: np.ndarray, s: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+    """`‖aⱼ‖² var(sⱼ)`, rescaled so that slightly correlated sources sum to what they explain."""
+    own = (mixing**2).sum(0) * s.var(0)
+    explained = 1 - (x - s @ mixing.T).var(0).sum() / x.var(0).sum()
+    return own / own.sum() * max(explained, 0)
 
 
 def _regression(s: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

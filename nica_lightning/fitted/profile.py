@@ -62,7 +62,7 @@ class Profile:
             codes=list(data.codes.items()),
             spread=units.spread(rows),
             calm=units.calm(values[_stretches(usable(data), values.shape[1])]),
-            covariance=referencing.covariance(_compared(values)),
+            covariance=referencing.covariance(_compared(data.observations.values)),
             flags=_flags(with_medians(data.observations.recorded), usable(data)),
         )
 

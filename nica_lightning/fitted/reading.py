@@ -129,7 +129,9 @@ class Reader:
             if not margin:
                 return function(rows)
             values = table.filtered(rows).values[inner]
-            return function(Recording(values, self.columns, unfiltered=rows.values[inner]))
+            breaks = rows.breaks[(rows.breaks > inner.start) & (rows.breaks < inner.stop)]
+            part = Recording(values, self.columns, unfiltered=rows.values[inner])
+            return function(replace(part, breaks=breaks - inner.start))
 
         return stream.piecewise(piece, fewest_rows=reach * filtered)
 

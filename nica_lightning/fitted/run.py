@@ -149,7 +149,12 @@ class Fitted:
 
         Where the model has dynamics, a row is judged by the rows before it.
         """
-        return scored(self.core, self.read(data))
+        rows = data if isinstance(data, Observations) else self.reader.rows(data)
+        try:
+            self.checked(rows)
+        except NicaError as unlike:  # A failed sensor looks so too, and is what is sought.
+            warn(f"{unlike} They are scored as they are.")
+        return scored(self.core, rows)
 
     def to_mne(self, info: Any) -> Any:
         """A linear fit as an `mne.preprocessing.ICA` for the recording that has this `info`."""
@@ -262,7 +267,7 @@ class Fitted:
         kept = self._passed_through()
 
         def clean(rows: Observations) -> np.ndarray:
-            values = without(self.core, filled(self.core, rows), dropped, level)
+            values = without(self.core, filled(self.core, rows, sample), dropped, level)
             values[np.isnan(rows.recorded)] = np.nan
             if kept.any():
                 values[:, kept] = rows.recorded[:, kept]

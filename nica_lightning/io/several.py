@@ -57,7 +57,9 @@ def named_rows(
         for own, count in zip(labels, counts, strict=True)
     ]
     table = pd.concat(frames, ignore_index=True)
-    table.insert(0, level, np.repeat(np.array(names), counts), allow_duplicates=True)
+    while level in table:
+        level += "_name"
+    table.insert(0, level, np.repeat(np.array(names), counts))
     return pd.MultiIndex.from_frame(table)
 
 

@@ -12,7 +12,7 @@ from nica_lightning.fitted.flow import FittedFlow
 from nica_lightning.fitted.surprise import KINDS, levels_of, surprise
 from nica_lightning.flow.gaps import pieces
 from nica_lightning.models.gaps import refilled
-from nica_lightning.observations import Data
+from nica_lightning.observations import Data, in_even_runs
 
 _MOST_ROWS, _MOST_CURVED_ROWS, _MOST_VALUES, _RUN_ROWS = 20_000, 5000, 2_000_000, 500
 """The first two fix the level of 1% to within 7% and 14% of its rate."""
@@ -63,7 +63,7 @@ def _surprises(flow: FittedFlow, data: Data, rows: np.ndarray) -> dict[str, np.n
     table = data.observations
     most = _MOST_CURVED_ROWS if _is_curved(flow) else _MOST_ROWS
     most = min(most, max(_MOST_VALUES // table.values.shape[1], _RUN_ROWS))
-    rows = rows[np.arange(len(rows)) // _RUN_ROWS % -(-len(rows) // most) == 0]
+    rows = in_even_runs(rows, most, _RUN_ROWS)
     if np.isnan(table.values[rows]).any():
         table = refilled(flow, data, {"train": rows}).filled
     x = torch.tensor(table.values[rows], dtype=torch.float64)

@@ -248,7 +248,7 @@ class Flow(FittedFlow, Model):
         seed = ranks.decide(generator().initial_seed)
         data = self.training_data
         fresh = self.searches and not self.continued and self._redrawn is None
-        self._is_pilot = fresh and data.gaussian is not None and not len(data.late_rows)
+        self._is_pilot = fresh and gaps.are_many(data)
         rows = scaled_parts(self, gaps.with_cells(data, self._redrawn))
         self.solver = self.make_solver(rows, ranks, seed)
         return self.solver

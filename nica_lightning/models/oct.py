@@ -74,7 +74,7 @@ class OCTFlow(FittedOCTFlow, Flow):
             )
 
     def solver_name(self) -> str:
-        return "soap"
+        return "adam"
 
     def make_solver(self, rows: dict[str, Rows], ranks: Ranks, seed: int) -> Solver:
         # The contrast of a conformal network is zero whatever its weights.

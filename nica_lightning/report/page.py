@@ -135,7 +135,9 @@ def template(name: str) -> Template:
 def _card(c: Contents, i: int) -> dict[str, Any]:
     parts = ["trace", "zoom", "spectrum", "growth", "scalp", "line", "bars", "strongest"]
     card: dict[str, Any] = dict.fromkeys(parts)
-    shares = c.summary.get("explained_variance_ratio")
+    shares = c.summary.get("standardised_variance_ratio") or c.summary.get(
+        "explained_variance_ratio"
+    )
     rate = c.summary.get("rate")
     card |= {"name": f"s{i + 1}", "share": shares[i] if shares else None}
     card["trust"] = c.trust["sources"][i] if c.trust else None

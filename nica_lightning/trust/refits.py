@@ -16,7 +16,7 @@ from nica_lightning.data.splits import contiguous_split
 from nica_lightning.models.base import Model
 from nica_lightning.models.flow import Flow
 from nica_lightning.models.oct import OCTFlow
-from nica_lightning.observations import usable
+from nica_lightning.observations import Observations, usable
 from nica_lightning.training.fit import fit
 
 FEWEST_ROWS = 40
@@ -58,7 +58,8 @@ class Refitter:
         )
         condition = data.observations.condition
         order = np.random.default_rng(seed).permutation(rows) if scattered else rows
-        halves = [each[: len(each) // 2 * 2].reshape(2, -1) for each in by_label(order, condition)]
+        strata = _with_coverage(data.observations, rows)
+        halves = [each[: len(each) // 2 * 2].reshape(2, -1) for each in by_label(order, strata)]
         self.usable = rows
         self.halves = np.sort(np.hstack(halves))
         first, second = self.halves
@@ -124,6 +125,22 @@ class Refitter:
         except NicaError as error:
             raise NicaError(f"The refit on {part} failed. {error}") from error
         return fresh
+
+
+def _with_coverage(data: Observations, rows: np.ndarray) -> np.ndarray | None:
+    """Labels that also part the rows by the columns that start late or end early.
+
+    Each half then has values of its own in those, and is not fitted to draws alone.
+    """
+    if data.are_images:
+        return data.condition
+    present = ~np.isnan(data.values)
+    counts = np.stack([present[half].sum(axis=0) for half in np.array_split(rows, 2)])
+    uneven = 2 * counts.min(axis=0) < counts.max(axis=0)
+    if not uneven.any():
+        return data.condition
+    labels = 0 if data.condition is None else data.condition
+    return labels * (uneven.sum() + 1) + present[:, uneven].sum(axis=1)
 
 
 def _settings(model: Model) -> dict[str, Any]:

@@ -25,17 +25,21 @@ def test_clean_data_passes_in_silence_at_any_scale(n, seed, exponent):
 
 def test_rows_with_gaps_are_counted():
     x = laplace()
-    x[[3, 9], 1] = x[9, 2] = np.nan
-    with pytest.warns(NicaWarning, match=r"2 of 500 rows have gaps.*'b' \(2\), 'c' \(1\)"):
-        assert set(range(500)) - set(usable_rows(x, NAMES)) == {3, 9}
+    x[[3, 9], 1] = x[9, 2] = x[20] = x[30, 1:] = np.nan
+    with pytest.warns(NicaWarning) as caught:
+        assert set(range(500)) - set(usable_rows(x, NAMES)) == {20, 30}
+    assert "3 cell(s) are gaps, most in 'b' (2), 'c' (1)" in str(caught[0].message)
+    assert "2 of 500 rows are empty" in str(caught[1].message)
 
 
 @given(st.integers(100, 3000), st.sets(st.integers(0, 99), min_size=1, max_size=5))
-def test_a_few_wild_rows_are_left_out(n, wild):
+def test_a_few_wild_cells_become_gaps(n, wild):
     x = laplace(n)
     x[list(wild), 2] = -9999
-    with pytest.warns(NicaWarning, match=f"{len(wild)} row.* wild.*in 'c'"):
-        assert set(range(n)) - set(usable_rows(x, NAMES)) == wild
+    with pytest.warns(NicaWarning) as caught:
+        rows, codes = Checks(NAMES).run(x)
+    assert (len(rows), codes) == (n, {2: [-9999]})
+    assert f"'c' ({len(wild)})" in str(caught[0].message)
 
 
 def test_many_wild_rows_are_a_signal_and_stay():
@@ -70,7 +74,7 @@ def test_advice_keeps_the_options_already_given():
     x[:, 3], x[::9, 0] = x[:, 3] > 0, -9999
     with pytest.warns(NicaWarning) as caught:
         Checks(["a", "b", "c", "t, s"], exclude="id", na_values=-1).run(x)
-    assert [str(warning.message).split(" add ")[1] for warning in caught] == [
+    assert [str(warning.message).split(" add ")[1] for warning in caught[::2]] == [
         "--data.na_values=-1,-9999",
         """--data.exclude '["id", "t, s"]'""",
     ]
@@ -85,7 +89,7 @@ def test_a_tiny_integer_array_only_warns():
     ("x", "message"),
     [
         (laplace() * [1, np.inf, 1, 1], "Infinite.*'b'.*row 1"),
-        (laplace() * [1, 1, np.nan, 1], r"0 sample.*'c' \(500\)"),
+        (laplace() * [1, 1, np.nan, 1], "'c' are nearly all gaps"),
         (laplace(1), r"1 sample.*n_samples=1"),
         (laplace(0), "0 sample"),
         (np.ones((100, 4)), "Every column is constant"),

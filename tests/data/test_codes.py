@@ -62,15 +62,16 @@ def test_measurements_are_no_codes(draw):
 
 @pytest.mark.parametrize("share", [0.002, 0.1, 0.9])
 @pytest.mark.parametrize("code", [-99.99, 9.96921e36, -3.4028235e38])
-def test_the_advised_option_leaves_out_the_same_rows(code, share):
+def test_the_advised_option_makes_the_same_gaps(code, share):
     x = np.random.default_rng(0).laplace(size=(N, 2)).astype(np.float32)
     x[: int(share * N), 1] = code
     table = read_table(x)
-    with pytest.warns(NicaWarning, match=r"in 'x2'.*--data.na_values") as caught:
-        rows = usable_rows(table.values, table.columns)
+    with pytest.warns(NicaWarning) as caught:
+        usable_rows(table.values, table.columns)
     advised = str(caught[0].message).split("--data.na_values")[-1][1:]
     gaps = np.isnan(read_table(x, na_values=advised).values).any(axis=1)
-    assert np.flatnonzero(~gaps).tolist() == rows.tolist() == list(range(int(share * N), N))
+    assert np.flatnonzero(gaps).tolist() == list(range(int(share * N)))
+    assert f"{gaps.sum():,} cell(s) are gaps" in str(caught[1].message)
 
 
 def rig(value, level, spread, shift, seed=0):
@@ -117,19 +118,22 @@ def test_the_estimator_and_the_commands_take_na_values(tmp_path):
     x = np.random.default_rng(0).laplace(size=(500, 2)) @ [[1, 0.5], [0.4, 1]]
     x[::10, 0], x[5::50, 1] = -9999, 0.25
 
-    def gaps(sources):
-        return np.isnan(np.array(sources)).any(1).sum()
+    def gaps(sources, model):
+        """The rows whose sources stand for other values than they hold."""
+        return (
+            (np.abs(np.array(model.inverse_transform(np.array(sources))) - x) > 1e-6).any(1).sum()
+        )
 
     for na_values, expected in ((None, 50), (0.25, 60), ([0.25, 7], 60), ([], 0)):
         ica = NonlinearICA(prior="laplace", max_depth=0, na_values=na_values, random_state=0)
-        assert gaps(ica.fit_transform(x)) == expected
+        assert gaps(ica.fit_transform(x), ica) == expected
         ica.save(run := tmp_path / str(na_values), x)
-        assert gaps(load(run).transform(x)) == expected
+        assert gaps(load(run).transform(x), ica) == expected
     np.save(tmp_path / "x.npy", x)
     command = ["transform", tmp_path / "None", tmp_path / "x.npy", "--output", tmp_path / "s.npy"]
     for given_as, expected in (("[]", 0), ("0.25", 60)):
         nica([*command, "--data.na_values", given_as])
-        assert gaps(np.load(tmp_path / "s.npy")) == expected
+        assert gaps(np.load(tmp_path / "s.npy"), load(tmp_path / "None")) == expected
 
 
 def test_an_empty_list_of_codes_keeps_every_value():

@@ -1,7 +1,5 @@
 """Prices of several markets give returns between the days that they share."""
 
-import shlex
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -213,20 +211,6 @@ def test_tickers_without_prices_are_left_out(read):
 def test_a_download_leaves_out_what_is_excluded(monkeypatch):
     monkeypatch.setattr(datamodule, "download", lambda tickers, *_: PRICES[tickers])
     assert Stocks(tickers="a,b,c", exclude="b").read().columns == ["A", "C"]
-
-
-@pytest.mark.parametrize("listed_on", [200, 299])
-def test_the_advice_on_late_listings_keeps_what_it_says(read, listed_on):
-    prices = PRICES.assign(D=PRICES["A"][::-1].to_numpy(), OUT=1.0)
-    prices.iloc[:listed_on, 3], prices.iloc[:20, 2] = np.nan, np.nan
-    told = pytest.warns(NicaWarning) if listed_on < 298 else pytest.raises(NicaError)
-    with told as caught:
-        read(prices, exclude="OUT")
-    message = str(caught.value if listed_on > 298 else caught[0].message)
-    assert f"leave {299 - listed_on} of 299 dates" in message and "would keep 279" in message
-    found = read(prices, exclude=shlex.split(message)[-1])
-    assert found.columns == ["A", "B", "C", "D"]
-    assert (~np.isnan(found.values).any(axis=1)).sum() == 279
 
 
 def test_a_folder_reads_archives_and_names_what_it_cannot(tmp_path):

@@ -44,9 +44,16 @@ class Blocks:
             x[cells] = torch.linalg.solve_triangular(root.mT, normal[cells], upper=True)
         return x
 
-    def log_density(self, normal: Tensor) -> Tensor:
-        """Of each row's part of `spread(normal)`, `(n, draws)`."""
+    def log_density(
+        self, normal: Tensor, units: Tensor | None = None, fixed: float = math.inf
+    ) -> Tensor:
+        """Of each row's part of `spread(normal)` times `units`, `(n, draws)`.
+
+        A cell that is known to one part in `fixed` has no density, and is left out.
+        """
         terms = -(normal.square() + math.log(math.tau)) / 2
+        terms -= 0 if units is None else units.log()[:, None]
         for cells, root in self.groups:
-            terms[cells] += root.diagonal(dim1=1, dim2=2).log()[..., None]
+            sharpness = root.diagonal(dim1=1, dim2=2)[..., None]
+            terms[cells] = (terms[cells] + sharpness.log()) * (sharpness < fixed)
         return terms.new_zeros(self.count, normal.shape[1]).index_add(0, self.rows, terms)

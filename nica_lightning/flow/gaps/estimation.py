@@ -6,14 +6,19 @@ from scipy.optimize import isotonic_regression
 from torch import Generator, Tensor
 
 from nica_lightning.flow.gaps.gaussian import RowGaussian
+from nica_lightning.observations import in_even_runs
 
 _MOST_COLUMNS, _MOST_COMPONENTS, _ROWS_PER_COMPONENT = 512, 64, 5
 """A wider table keeps only its first principal components, as many as its rows can show."""
-_MOST_ROWS, _MOST_VALUES, _RUN_ROWS = 20_000, 5_000_000, 100
+_FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES, _RUN_ROWS = 400, 20_000, 5_000_000, 100
 """The rows that are looked at, in runs of neighbours."""
 _AMPLE_ROWS = 50
 """For each column. With fewer, a sample's eigenvalues are spread by more than 30%."""
-_FOLDS = 5
+_COMPLETE_ROWS = 1.5
+"""For each column. So many show an exact relation, which EM keeps but would not find."""
+_FEWEST_VALUES = 200
+"""Of each column among the rows that are looked at, if it has so many."""
+_FOLDS, _FACTOR_STEPS = 5, 3
 _NEIGHBOURS, _ROWS_PER_NEIGHBOUR = 20, 20
 """Of a column, from which it is first predicted. Ten to thirty do about equally well."""
 _LEAST_VARIANCE = 1e-12
@@ -30,10 +35,16 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _ROUND_VALUES = 8, 40, 4_000_000
 """Of EM. A column that is mostly missing needs many, which a small table can afford."""
 
 
-def in_runs(rows: np.ndarray, columns: int) -> np.ndarray:
-    """As many of `rows` as a Gaussian is fitted to."""
-    most = min(_MOST_ROWS, max(_MOST_VALUES // columns, 4 * _RUN_ROWS))
-    return rows[np.arange(len(rows)) // _RUN_ROWS % -(-len(rows) // most) == 0]
+def sampled(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those of the rising `rows` of a table that a Gaussian is fitted to."""
+    some = in_even_runs(
+        rows, min(_MOST_ROWS, max(_MOST_VALUES // values.shape[1], _FEWEST_ROWS)), _RUN_ROWS
+    )
+    if len(some) == len(rows):
+        return rows
+    scarce = np.count_nonzero(~np.isnan(values[some]), axis=0) < _FEWEST_VALUES
+    more = [rows[~np.isnan(values[rows, j])][:_FEWEST_VALUES] for j in np.flatnonzero(scarce)]
+    return np.unique(np.concatenate([some, *more]))
 
 
 def fitted(x: Tensor, follows: Tensor) -> RowGaussian:
@@ -41,7 +52,7 @@ def fitted(x: Tensor, follows: Tensor) -> RowGaussian:
     complete = ~x.isnan().any(1)
     if complete.all():
         return _of_complete(x, follows)
-    if complete.sum() > _ROWS_PER_COMPONENT * x.shape[1]:
+    if complete.sum() > _COMPLETE_ROWS * x.shape[1]:
         gaussian = _of_complete(x[complete], (follows & complete.roll(1))[complete])
         gaussian.unit = gaussian.unit.where(gaussian.unit > 0, _deviation(x))
     else:
@@ -96,7 +107,7 @@ def _shrunk_whitening(z: Tensor) -> Tensor:
 
 
 def _by_neighbours(correlation: Tensor, count: int) -> Tensor:
-    """Whitens each column by its regression on the likest few of those before it (Vecchia, 1988)."""
+    """Whitens each column by its regression on the likest few before it (Vecchia, 1988)."""
     m = len(correlation)
     likeness, others = correlation.abs().tril(-1).topk(min(count, m), dim=1)
     used = (likeness > 0).to(correlation)
@@ -128,17 +139,16 @@ def _factors(z: Tensor) -> tuple[Tensor, Tensor]:
     n, m = z.shape
     r = max(min(_MOST_COMPONENTS, n // _ROWS_PER_COMPONENT), 1)
 
-    def components(z: Tensor) -> tuple[Tensor, Tensor]:
-        _, sizes, axes = randomized_svd(z.numpy(), r, n_iter=1, random_state=0)
-        return torch.from_numpy(sizes**2 / n), torch.from_numpy(axes.T.copy())
-
-    axes = components(z)[1]
-    left = (z - z @ axes @ axes.T).square().sum(0) / max(n - r - 1, 1)
-    noise = left.sqrt().clamp_min(_LEAST_UNIT)
-    variances, axes = components(z / noise)
-    # Noise alone gives a component up to this much (Marchenko and Pastur, 1967).
-    variances = variances.where(variances > (1 + (m / n) ** 0.5) ** 2, 1)
-    return noise, axes * (1 - variances.rsqrt()).sqrt()
+    noise = torch.ones_like(z[0])
+    for _ in range(_FACTOR_STEPS):
+        unit = noise
+        _, sizes, found = randomized_svd((z / unit).numpy(), r, n_iter=1, random_state=0)
+        # Noise alone gives a component up to this variance (Marchenko and Pastur, 1967).
+        clear = sizes**2 / n > (1 + (m / n) ** 0.5) ** 2
+        axes = torch.from_numpy(found[clear].T.copy())
+        left = z - z / unit @ axes @ axes.T * unit
+        noise = (left.square().sum(0) / max(n - clear.sum() - 1, 1)).sqrt().clamp_min(_LEAST_UNIT)
+    return unit, axes * torch.from_numpy(1 - n**0.5 / sizes[clear]).sqrt()
 
 
 def _add_order(gaussian: RowGaussian, z: Tensor, follows: Tensor) -> None:

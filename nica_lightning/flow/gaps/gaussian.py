@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from nica_lightning.flow.gaps.blocks import Blocks
+from nica_lightning.flow.rank import REDUNDANT
 
 _WILD = 100.0
 """A row whose white components have this mean square is a glitch, and tells its neighbours
@@ -68,11 +69,15 @@ class RowGaussian:
     ) -> Tensor:
         """`(n, m)` rows with the conditional mean in the place of NaN, or a draw from `random`.
 
-        `follows`, `(n,)`, marks each row that comes just after the one before it.
+        `follows`, `(n,)`, marks each row that comes just after the one before it. A draw keeps
+        the exact relations between columns.
         """
         missing = x.isnan()
         c = self.centred(x).masked_fill(missing, 0)
-        noise = 0.0 if random is None else torch.randn(x.shape, generator=random, dtype=x.dtype)
+        noise: Tensor | float = 0.0
+        if random is not None:
+            noise = torch.randn(x.shape, generator=random, dtype=x.dtype)
+            noise *= 1 if self.is_wide else self.matrix.square().sum(0) < 1 / REDUNDANT
         back = partial(self.white, transposed=True)
         c = _least_squares(self.white, back, c, missing, noise, self.blocks(missing))
         if follows is not None and (past := self._past(c, follows)) is not None:

@@ -22,7 +22,7 @@ def follows(rows: np.ndarray, breaks: np.ndarray) -> Tensor:
 
 def gaussian_of(values: np.ndarray, rows: np.ndarray, breaks: np.ndarray) -> RowGaussian:
     """Fitted to `values[rows]`."""
-    rows = estimation.in_runs(rows, values.shape[1])
+    rows = estimation.sampled(values, rows)
     return estimation.fitted(torch.tensor(values[rows], dtype=torch.float64), follows(rows, breaks))
 
 
