@@ -14,7 +14,7 @@ from nica_lightning import NonlinearICA, load
 from nica_lightning._support.errors import NicaError
 from nica_lightning.cli import main
 from nica_lightning.data.arrays import InMemory
-from nica_lightning.fitted.gaps import filled
+from nica_lightning.fitted.gaps import Filler, filled
 from nica_lightning.flow.gaps import estimation
 from nica_lightning.flow.gaps.gaussian import RowGaussian
 from nica_lightning.io.signals import Recording
@@ -268,3 +268,13 @@ def test_the_drift_in_a_gap_comes_from_its_own_stretch(bent):
     rows = Recording(values, breaks=np.array([10, 20]), unfiltered=values + offsets)
     found = filled(ica.model_, rows)
     assert found.recorded - found.values == pytest.approx(offsets)
+
+
+def test_a_projection_that_runs_away_leaves_a_gap_near_the_gaussians_value(bent, monkeypatch):
+    x, ica = bent
+    filler = Filler(ica.model_)
+    monkeypatch.setattr(filler, "projected", lambda rows: rows + rows.sum(1, keepdim=True))
+    gappy = torch.tensor([[x[:, 0].max(), np.nan]])
+    start = filler.gaussian.filled(gappy)
+    found = filler._on_the_surface(gappy, start, torch.tensor([False]), None)
+    assert found[0, 1] == pytest.approx(filler.projected(start)[0, 1])

@@ -27,6 +27,8 @@ TRUST = "trust"
 """And how far, from 0 to 1, each column goes from the Gaussian's value to the curve's."""
 _ROUNDS = 8
 """Of projecting onto a curved surface. Each leaves about the missing share of the error before."""
+_SLACK = 1.2
+"""An encoder is no exact projection, so a round may leave the present cells this much further."""
 _DRAWS, _WIDER = 64, 1.3
 """For importance sampling, from a Gaussian so much wider, since sources have heavier tails."""
 _MOST_SAMPLED_CELLS = 8
@@ -102,13 +104,22 @@ class Filler:
     def _on_the_surface(
         self, x: Tensor, start: Tensor, follows: Tensor, random: Generator | None
     ) -> Tensor:
-        result = start
+        """Far out, each round can take a row further away, so its best point so far is kept."""
+        assert self.gaussian is not None
+        unit = (self.residuals or self.gaussian).unit
+        result = point = start
+        least = torch.full((len(x),), torch.inf, dtype=x.dtype)
         for left in reversed(range(_ROUNDS)):
-            point = self.projected(result)
+            new = self.projected(result)
+            misfit = ((x - new) / unit.where(unit > 0, torch.inf)).square().nansum(1)
+            better = (misfit < _SLACK * least) & new.isfinite().all(1)
+            point = new.where(better[:, None], point)
+            least = least.minimum(misfit.where(better, least))
+            result = point
             if self.residuals is not None:
-                point += self.residuals.filled(x - point, follows, None if left else random)
-            result = torch.where(x.isnan(), point, x)
-        return start.lerp(result, self.trust).where(result.isfinite(), start)
+                result = point + self.residuals.filled(x - point, follows, None if left else random)
+            result = torch.where(x.isnan(), result, x)
+        return start.lerp(result, self.trust)
 
     def log_marginal(self, x: Tensor, filled: Tensor) -> Tensor:
         """The log-density `(n,)` of the present cells of rows that all have a gap.
