@@ -21,6 +21,7 @@ from nica_lightning.search.dependence import joint_dependence
 from nica_lightning.search.fisher import FisherSolver
 from nica_lightning.search.optimisers.annealing import anneal
 from nica_lightning.search.optimisers.likelihood import Likelihood
+from nica_lightning.search.plan import Search
 from nica_lightning.search.ranks import Ranks
 
 
@@ -155,3 +156,15 @@ def test_the_order_of_the_columns_does_not_matter(data, n_components):
     assert (order != np.sort(order)).any()
     found = [NonlinearICA(n_components, random_state=0).fit_transform(y) for y in (x, x[:, order])]
     np.testing.assert_allclose(*found, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "blurred", "left_alone"),
+    [("uniform", True, True), ("laplace", True, False), ("uniform", False, False)],
+)
+def test_flat_sources_on_a_curved_surface_get_no_wider_search(shape, blurred, left_alone):
+    sample = torch.tensor(getattr(np.random.default_rng(0), shape)(size=(2000, 3))).float()
+    search = Search(Choices("auto", False, 0, blurred=blurred), 8)
+    layout = {"dynamics": None, "front": False, "depth": 0, "blocks": []}
+    search.leader = {"layout": layout, "sample": sample, "dependence": []}
+    assert (next(search._widen(), None) is None) == left_alone

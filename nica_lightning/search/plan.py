@@ -88,6 +88,8 @@ class Search:
         """Start anew, in many ways, if the leader's sources are in doubt."""
         if not self.choices.roomy or wider.is_tied(self.leader):
             return
+        if wider.is_a_blurred_box(self.leader, self.choices):
+            return
         leader = yield Trial("checking the sources", self.leader, None, 0, "check")
         if not wider.is_in_doubt(leader):
             return

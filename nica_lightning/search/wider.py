@@ -20,8 +20,10 @@ from nica_lightning.search.candidates import (
     is_dependent,
     least_gain,
 )
+from nica_lightning.search.choice import Choices
 from nica_lightning.search.restarts import restarted
 from nica_lightning.search.score import PLAINLY_TIED, score
+from nica_lightning.search.surfaces.variational import suits_laplace
 from nica_lightning.search.trial import Annealing, Plan, Trial
 
 MOST_SOURCES = 32
@@ -64,6 +66,17 @@ def has_room(rows: int, sources: int, max_depth: int) -> bool:
 def is_tied(leader: Fit) -> bool:
     """Sources that depend on each other at a lag, and took at most one block, do so by nature."""
     return max(leader["dependence"][1:], default=0.0) > PLAINLY_TIED and depth_of(leader) < 2
+
+
+def is_a_blurred_box(leader: Fit, choices: Choices) -> bool:
+    """Whether a curved surface has sources that are flatter than a Gaussian, and no dynamics.
+
+    Their noise is dependent along the box's edges. A planar block under Laplace would remove that
+    by bending the box into other sources, and no kink would tell against them.
+    """
+    if not (choices.blurred and choices.free) or leader["layout"]["dynamics"]:
+        return False
+    return not suits_laplace(leader["sample"])
 
 
 def is_in_doubt(leader: Fit) -> bool:
