@@ -162,6 +162,15 @@ def test_a_share_of_the_variance_counts_as_in_mne():
         assert NonlinearICA(share, **LINEAR).fit(eeg).n_components_ == expected
 
 
+@pytest.mark.parametrize("config", ["table.yaml", "oct_table.yaml"])
+@pytest.mark.parametrize(("given", "count"), [("1", 1), ("2", 2), ("0.999999", 4)])
+def test_the_command_tells_a_count_from_a_share(config, given, count, raw):
+    np.save("x.npy", raw.get_data().T[:300])
+    options = ["--data.path=x.npy", "--model.max_depth=0", "--trainer.max_epochs=1", "--run_dir=r"]
+    main(["fit", f"--config={config}", f"--model.n_components={given}", *options])
+    assert pd.read_csv("r/sources.csv").shape == (300, count)
+
+
 def test_shares_do_not_depend_on_units_that_differ():
     rng = np.random.default_rng(0)
     x = rng.laplace(size=(1000, 3)) @ rng.normal(size=(3, 8)) + rng.normal(0, 0.02, (1000, 8))

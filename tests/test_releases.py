@@ -3,7 +3,6 @@
 import json
 import pickle
 import re
-import runpy
 import shutil
 from pathlib import Path
 
@@ -213,4 +212,8 @@ def test_a_pickled_estimator_starts_warm(name):
 
 def test_a_program_that_uses_the_whole_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(FIXTURES / "v0_1/program.py"), run_name="__main__")
+    program = (FIXTURES / "v0_1/program.py").read_text(encoding="utf-8")
+    # The changelog's one step for programs: only an empty row transforms to NaN.
+    assert program.count("X * [1, np.nan]") == 1
+    upgraded = program.replace("X * [1, np.nan]", "X * np.nan")
+    exec(upgraded, {"__name__": "__main__", "__file__": str(FIXTURES / "v0_1/program.py")})

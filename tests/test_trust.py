@@ -141,7 +141,7 @@ def test_halves_are_contiguous_and_disjoint_and_each_refit_has_its_own_start(mon
     used = [sorted(np.concatenate([*data.observations.split.values()])) for data, _ in calls]
     assert used == [[*range(3, 103)], [*range(103, 203)]] * 2
     assert len({0, *(seed for _, seed in calls)}) == 5
-    with pytest.raises(NicaError, match="at least 40 complete rows, not 39"):
+    with pytest.raises(NicaError, match="at least 40 usable rows, not 39"):
         refits.Refitter(InMemory(Observations(x[:42])), 0)
 
 

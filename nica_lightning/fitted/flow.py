@@ -70,6 +70,8 @@ class FittedFlow(FittedModel):
         layer: Spec | None = None,
     ) -> None:
         super().__init__()
+        if isinstance(n_components, float) and n_components.is_integer():
+            n_components = int(n_components)  # The command line's parser may make 2.0 of 2.
         require(
             n_components in (None, "auto")
             or (isinstance(n_components, Integral) and int(n_components) > 0)
