@@ -61,7 +61,7 @@ def run(root, name, ranks, cache, *options):
     return time.perf_counter() - start, json.loads((root / name / "summary.json").read_text())
 
 
-def ranks(root, n=7000, epochs=18):
+def ranks(root, n=10_000, epochs=18):
     write_files(root, n)
     seconds = []
     for count in (1, 2):
