@@ -7,6 +7,7 @@ import pandas as pd
 
 from nica_lightning._support.errors import require
 from nica_lightning.fitted.reading import is_list, unmasked
+from nica_lightning.io.several import joined_breaks
 from nica_lightning.io.signals.epochs import as_rows, is_epoch_array
 
 
@@ -17,10 +18,7 @@ def stacked(X: Any) -> tuple[Any, np.ndarray]:
     if not is_list(X):
         return unmasked(X), np.zeros(0, dtype=np.int64)
     tables, inner = zip(*map(stacked, X), strict=True)
-    starts = np.cumsum([0, *map(len, tables)])
-    breaks = np.concatenate(
-        [np.append(0, own) + at for own, at in zip(inner, starts, strict=False)]
-    )
+    breaks = joined_breaks(inner, [len(table) for table in tables])
     named = all(isinstance(table, pd.DataFrame) for table in tables)
     columns = [set(table.columns) if named else np.shape(table)[1:] for table in tables]
     for i, own in enumerate(columns):
@@ -29,7 +27,7 @@ def stacked(X: Any) -> tuple[Any, np.ndarray]:
             f"Recordings 0 and {i} of the list have different columns. Each must be a table "
             "(samples, channels) or an array (epochs, channels, times) of the same channels.",
         )
-    return pd.concat(tables) if named else np.concatenate(tables), breaks[1:]
+    return pd.concat(tables) if named else np.concatenate(tables), breaks
 
 
 def for_each_row(condition: Any, rows: int, divisions: list[Any]) -> Any:

@@ -248,6 +248,11 @@ class FittedFlow(FittedModel):
         return theory.checked(self.findings)
 
     @property
+    def is_curved(self) -> bool:
+        """Whether the rows lie on a curved surface, whose density is only a bound."""
+        return self.surface is not None and not self.surface.exact
+
+    @property
     def depth_in_use(self) -> int:
         """The nonlinear blocks of the surface and the density together."""
         return self.density.depth + (self.surface.depth if self.surface else 0)

@@ -46,7 +46,6 @@ class Filler:
     """
 
     def __init__(self, model: FittedModel) -> None:
-        self.model = model
         self.flow = model if isinstance(model, FittedFlow) else None
         self.gaussian = self._kept(ROWS)
         self.residuals = self._kept(RESIDUALS)
@@ -59,10 +58,6 @@ class Filler:
         return RowGaussian(**tensors) if tensors else None
 
     @property
-    def is_curved(self) -> bool:
-        return bool(self.flow and self.flow.surface and not self.flow.surface.exact)
-
-    @property
     def sets_columns_aside(self) -> bool:
         """Whether the model's density leaves out columns that the others determine."""
         scaling = self.flow and self.flow.scaling
@@ -72,7 +67,7 @@ class Filler:
         """`x` with the expected value of each missing cell, or with a draw from `random`."""
         if self.gaussian is None:
             return x
-        if self.is_curved:
+        if self.flow is not None and self.flow.is_curved:
             return self._on_the_surface(x, self.gaussian.filled(x, follows), follows, random)
         if self.flow is None or not (self.flow.depth_in_use or random):
             return self.gaussian.filled(x, follows, random)

@@ -73,8 +73,7 @@ class Scaling(nn.Module):
         )
         z = (x - shift) / deviation
         gram = z.T @ z / len(z)
-        original = x.numpy() if recorded is None else recorded[rows].astype(float)
-        lost = lost_to_rounding(original)
+        lost = lost_to_rounding(x.numpy() if recorded is None else recorded[rows].astype(float))
         keep = torch.from_numpy(np.setdiff1d(independent(gram.numpy()), lost))
         if sort:
             keep = keep[own_order(z[:, keep].numpy())]

@@ -24,14 +24,13 @@ def joined(
     """The columns that all `parts` have. Each row's label starts with its part's name."""
     columns = _shared_columns(parts, names)
     parts = [match_columns(part, columns) for part in parts]
-    starts = np.cumsum([0, *(len(part.values) for part in parts)])
-    check_size("The data", int(starts[-1]), len(columns))
-    breaks = [np.append(0, part.breaks) + at for part, at in zip(parts, starts, strict=False)]
+    counts = [len(part.values) for part in parts]
+    check_size("The data", sum(counts), len(columns))
     rows = replace(
         next((part for part in parts if part.rate), parts[0]),
         values=np.concatenate([part.values for part in parts]),
-        labels=named_rows([part.labels for part in parts], np.diff(starts).tolist(), names, level),
-        breaks=np.concatenate(breaks)[1:],
+        labels=named_rows([part.labels for part in parts], counts, names, level),
+        breaks=joined_breaks([part.breaks for part in parts], counts),
         rate=_shared_rate(parts, names),
         one_unit=all(part.one_unit for part in parts),
     )
@@ -46,6 +45,13 @@ def joined(
         labels = [_or_else(part.condition, None, part).astype(object) for part in parts]
         rows.condition = np.concatenate(labels)
     return rows
+
+
+def joined_breaks(breaks: Sequence[np.ndarray], counts: Sequence[int]) -> np.ndarray:
+    """The `breaks` of parts of so many rows that are laid end to end, and one at each seam."""
+    starts = np.cumsum([0, *counts[:-1]])
+    moved = [np.append(0, own) + start for own, start in zip(breaks, starts, strict=True)]
+    return np.concatenate(moved)[1:]
 
 
 def named_rows(

@@ -25,7 +25,7 @@ def note_optimism(flow: FittedFlow, data: Data) -> None:
     """By how much held-out rows are more surprising, before `flow` is fitted to them."""
     new = data.rows["test"]
     # A solver's flow has gone on to the validation rows, but a curved surface under it has not.
-    if not flow.by_solver or _is_curved(flow):
+    if not flow.by_solver or flow.is_curved:
         new = np.union1d(data.rows["val"], new)
     if len(new) < _FEWEST_ROWS:
         return
@@ -55,13 +55,9 @@ def calibrate(flow: FittedFlow, data: Data) -> None:
     flow.kept.to(flow.device)
 
 
-def _is_curved(flow: FittedFlow) -> bool:
-    return flow.surface is not None and not flow.surface.exact
-
-
 def _surprises(flow: FittedFlow, data: Data, rows: np.ndarray) -> dict[str, np.ndarray]:
     table = data.observations
-    most = _MOST_CURVED_ROWS if _is_curved(flow) else _MOST_ROWS
+    most = _MOST_CURVED_ROWS if flow.is_curved else _MOST_ROWS
     most = min(most, max(_MOST_VALUES // table.values.shape[1], _RUN_ROWS))
     rows = in_even_runs(rows, most, _RUN_ROWS)
     if np.isnan(table.values[rows]).any():

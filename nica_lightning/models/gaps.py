@@ -38,7 +38,8 @@ def learn_to_fill(flow: FittedFlow, data: Data) -> None:
     breaks = data.observations.breaks
     rows = estimation.sampled(values, np.union1d(usable(data), data.late_rows))
     flow.kept.put(ROWS, vars(data.gaussian or pieces.gaussian_of(values, rows, breaks)))
-    if (filler := Filler(flow)).is_curved:
+    if flow.is_curved:
+        filler = Filler(flow)
         x = torch.tensor(values[rows], dtype=torch.float64)
         follows = pieces.follows(rows, breaks)
         residuals = x - filler.projected(filler.fill(x, follows) if x.isnan().any() else x)
